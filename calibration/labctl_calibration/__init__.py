@@ -1,0 +1,1 @@
+"""Measuring, fitting and storing what a bench does to light."""

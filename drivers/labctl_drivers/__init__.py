@@ -1,0 +1,1 @@
+"""Device interfaces, the clock, errors, transports and real drivers."""

@@ -1,0 +1,10 @@
+"""Array types that all four packages share. Images are (rows, columns) and points are (y, x)."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]

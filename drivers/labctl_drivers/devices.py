@@ -1,0 +1,165 @@
+"""The six kinds of device.
+
+Callers use the public methods, which hold the bench file's limits; drivers fill in the abstract ones.
+No method waits for light to settle: `Rig` does that. A call that raises `PassingFault` must be safe to repeat.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl_drivers.clock import Clock
+from labctl_drivers.errors import Refusal
+from labctl_drivers.settings import (
+    CameraSettings,
+    DeviceSettings,
+    PanelSettings,
+    PowerMeterSettings,
+    ShutterSettings,
+    SourceSettings,
+    ValveSettings,
+)
+
+Frame = NDArray[np.uint8]
+Image = NDArray[np.unsignedinteger[Any]]
+
+SettingsT = TypeVar("SettingsT", bound=DeviceSettings)
+PanelT = TypeVar("PanelT", bound=PanelSettings)
+CameraT = TypeVar("CameraT", bound=CameraSettings)
+ValveT = TypeVar("ValveT", bound=ValveSettings)
+SourceT = TypeVar("SourceT", bound=SourceSettings)
+ShutterT = TypeVar("ShutterT", bound=ShutterSettings)
+MeterT = TypeVar("MeterT", bound=PowerMeterSettings)
+
+
+class Device(ABC, Generic[SettingsT]):
+    """Constructing a device touches no hardware; `connect` does."""
+
+    Settings: ClassVar[type[DeviceSettings]] = DeviceSettings
+    manual: ClassVar[bool] = False
+    """A person works this device, so labctl cannot make it safe."""
+
+    def __init__(self, settings: SettingsT, clock: Clock, role: str = "device") -> None:
+        self.settings = settings
+        self.clock = clock
+        self.role = role
+
+    @abstractmethod
+    def connect(self) -> str:
+        """Open the device without turning anything on, and return its identity."""
+
+    def close(self) -> None:
+        """Release the device. Harmless if it is not connected."""
+
+    def make_safe(self) -> None:
+        """Stop whatever could harm a person or the valve, and confirm it."""
+
+
+class Panel(Device[PanelT]):
+    Settings: ClassVar[type[DeviceSettings]] = PanelSettings
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.settings.height, self.settings.width
+
+    def show(self, frame: Frame) -> None:
+        """Start to show an 8-bit frame of (rows, columns). The caller must not change it afterwards."""
+        if frame.dtype != np.uint8 or frame.shape != self.shape:
+            raise Refusal(f"{self.role} takes uint8 frames of {self.shape}, not {frame.dtype} {frame.shape}")
+        self._show(frame)
+
+    @abstractmethod
+    def _show(self, frame: Frame) -> None: ...
+
+    def poll(self) -> None:
+        """Keep the panel responsive while labctl waits. Raise `PanelLost` while its picture is wrong."""
+
+
+class Camera(Device[CameraT]):
+    """After `connect`, `shape`, `full_scale` and `exposure_range_s` describe the camera."""
+
+    Settings: ClassVar[type[DeviceSettings]] = CameraSettings
+    shape: tuple[int, int]
+    full_scale: int
+    exposure_range_s: tuple[float, float]
+    """Both ends are equal if the exposure is fixed."""
+
+    def set_exposure(self, exposure_s: float) -> float:
+        """Set the nearest possible exposure, and return it."""
+        shortest_s, longest_s = self.exposure_range_s
+        if shortest_s == longest_s:
+            return shortest_s
+        return self._set_exposure(min(max(exposure_s, shortest_s), longest_s))
+
+    def _set_exposure(self, exposure_s: float) -> float:
+        raise NotImplementedError(f"{type(self).__name__} has an exposure range but cannot set it")
+
+    @abstractmethod
+    def trigger(self) -> None:
+        """Ask for one exposure that starts no earlier than now, and return at once."""
+
+    @abstractmethod
+    def fetch(self) -> Image:
+        """Wait for that exposure, and return it in an array that the caller may keep."""
+
+
+class Switched(Device[SettingsT]):
+    """A device with an output that is off when safe."""
+
+    @abstractmethod
+    def set_on(self, on: bool) -> None:
+        """Switch the output (a shutter is on when open), and confirm it."""
+
+    @abstractmethod
+    def is_on(self) -> bool:
+        """Ask the device itself."""
+
+    def make_safe(self) -> None:
+        self.set_on(False)
+
+
+class LightValve(Switched[ValveT]):
+    """The valve's AC drive. `set_on(True)` must fail until a drive without DC is confirmed."""
+
+    Settings: ClassVar[type[DeviceSettings]] = ValveSettings
+    fixed_hz: ClassVar[float | None] = None
+    """The carrier of a controller that cannot change it."""
+
+    def set_drive(self, drive_vrms: float, drive_hz: float) -> None:
+        """Set a square wave with no DC, in volts RMS at the cell."""
+        limits = self.settings
+        if not 0 < drive_vrms <= limits.max_vrms:
+            raise Refusal(f"{self.role}: {drive_vrms:g} V RMS is outside 0 to max_vrms {limits.max_vrms:g}")
+        if not limits.min_hz <= drive_hz <= limits.max_hz:
+            raise Refusal(f"{self.role}: {drive_hz:g} Hz is outside {limits.min_hz:g} to {limits.max_hz:g}")
+        self._set_drive(drive_vrms, drive_hz)
+
+    @abstractmethod
+    def _set_drive(self, drive_vrms: float, drive_hz: float) -> None: ...
+
+
+class Source(Switched[SourceT]):
+    Settings: ClassVar[type[DeviceSettings]] = SourceSettings
+
+    def set_power(self, power_mw: float) -> None:
+        limits = self.settings
+        if not limits.min_mw <= power_mw <= limits.max_mw:
+            raise Refusal(f"{self.role}: {power_mw:g} mW is outside {limits.min_mw:g} to {limits.max_mw:g}")
+        self._set_power(power_mw)
+
+    @abstractmethod
+    def _set_power(self, power_mw: float) -> None: ...
+
+
+class Shutter(Switched[ShutterT]):
+    Settings: ClassVar[type[DeviceSettings]] = ShutterSettings
+
+
+class PowerMeter(Device[MeterT]):
+    Settings: ClassVar[type[DeviceSettings]] = PowerMeterSettings
+
+    @abstractmethod
+    def read_power_w(self) -> float:
+        """One fresh reading. Out of range is a `DeviceFault`, never a number."""

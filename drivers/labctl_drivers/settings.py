@@ -1,0 +1,73 @@
+"""The keys that a bench file gives each kind of device. A driver subclasses these to add its own."""
+
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+MAX_PANEL_SIDE_PX = 8192
+
+
+class Table(BaseModel):
+    """A table of a bench file: unknown keys are errors."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class DeviceSettings(Table):
+    pass
+
+
+class PanelSettings(DeviceSettings):
+    width: int = Field(gt=0, le=MAX_PANEL_SIDE_PX)
+    height: int = Field(gt=0, le=MAX_PANEL_SIDE_PX)
+    refresh_hz: float = Field(60.0, gt=0)
+    settle_s: float = Field(0.5, ge=0, le=60)
+    """Latency plus response, generously: the wait until calibration has measured a better one."""
+
+
+class CameraSettings(DeviceSettings):
+    pass
+
+
+class ValveSettings(DeviceSettings):
+    max_vrms: float = Field(gt=0)
+    drive_vrms: float = Field(gt=0)
+    drive_hz: float = Field(1000.0, gt=0)
+    min_hz: float = Field(50.0, ge=1)
+    """Slower drives approach DC, which degrades the cell."""
+    max_hz: float = Field(20_000.0, gt=0)
+    settle_s: float = Field(0.3, ge=0, le=60)
+
+    @model_validator(mode="after")
+    def _drive_is_within_limits(self) -> Self:
+        if self.drive_vrms > self.max_vrms:
+            raise ValueError(f"drive_vrms {self.drive_vrms:g} is above max_vrms {self.max_vrms:g}")
+        if not self.min_hz <= self.drive_hz <= self.max_hz:
+            raise ValueError(f"drive_hz {self.drive_hz:g} is outside {self.min_hz:g} to {self.max_hz:g}")
+        return self
+
+
+class SourceSettings(DeviceSettings):
+    min_mw: float = Field(gt=0)
+    max_mw: float = Field(gt=0)
+    """Equal to `min_mw` for a source of fixed power."""
+    settle_s: float = Field(0.0, ge=0, le=60)
+    keep_warm: bool = False
+    """Stay on at the end of a run, if this source's shutter is confirmed closed."""
+
+    @model_validator(mode="after")
+    def _range_is_ordered(self) -> Self:
+        if self.min_mw > self.max_mw:
+            raise ValueError(f"min_mw {self.min_mw:g} is above max_mw {self.max_mw:g}")
+        return self
+
+
+class ShutterSettings(DeviceSettings):
+    settle_s: float = Field(0.05, ge=0, le=60)
+
+
+class PowerMeterSettings(DeviceSettings):
+    spot_area_cm2: float = Field(1.0, gt=0)
+    """The area that the write light covers on the valve."""
+    pickoff_ratio: float = Field(1.0, gt=0)
+    """Power at the meter divided by power at the valve."""

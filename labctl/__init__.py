@@ -1,0 +1,1 @@
+"""Train optical neural networks with the hardware in the loop."""

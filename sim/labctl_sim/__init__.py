@@ -1,0 +1,1 @@
+"""Optical physics, simulated devices and instrument emulators."""
