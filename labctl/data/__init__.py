@@ -1,0 +1,8 @@
+"""Data sets: the named public ones, and users' own files."""
+
+from labctl.data.dataset import Dataset, Split
+from labctl.data.loading import load
+from labctl.data.named import NAMES
+from labctl.data.scaling import Scaling
+
+__all__ = ["NAMES", "Dataset", "Scaling", "Split", "load"]
