@@ -1,7 +1,8 @@
 """The six kinds of device.
 
 Callers use the public methods, which hold the bench file's limits; drivers fill in the abstract ones.
-No method waits for light to settle: `Rig` does that. A call that raises `PassingFault` must be safe to repeat.
+No method waits for light to settle: `Rig` does that.
+A call that raises `PassingFault` must be safe to repeat.
 """
 
 from abc import ABC, abstractmethod

@@ -13,6 +13,23 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+class Lenslets(Table):
+    """The lenslet array, as its data sheet gives it."""
+
+    columns: int = Field(gt=0, le=64)
+    rows: int = Field(gt=0, le=64)
+    pitch_px: float = Field(ge=8)
+    """In pixels of the weight panel."""
+    cell_px: int = Field(4, ge=1)
+    """The side of the smallest cell. Larger cells pass more light and forgive more, but hold fewer inputs."""
+    copy_pitch_px: float | None = Field(None, gt=0)
+    """In a cascade: the pitch of the first valve's spots on the second weight panel."""
+
+    @property
+    def count(self) -> int:
+        return self.rows * self.columns
+
+
 class DeviceSettings(Table):
     pass
 

@@ -1,0 +1,279 @@
+"""A bench's devices, worked together: the one place that waits, retries and makes safe."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from labctl_drivers.clock import Clock, VirtualClock
+from labctl_drivers.devices import Camera, Device, Frame, Image, LightValve, Panel, Shutter, Source, Switched
+from labctl_drivers.errors import DeviceFault, PanelLost, PassingFault
+from labctl_drivers.roles import SHUTTER_OF
+
+ATTEMPTS = 6
+RETRY_PAUSE_S = 0.05
+POLL_S = 0.01
+LONGEST_PAUSE_S = 600.0
+
+T = TypeVar("T")
+log = logging.getLogger("labctl.rig")
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One frame's settings. Whatever it leaves out stays as it is."""
+
+    frames: Mapping[str, Frame] = field(default_factory=dict)
+    powers_mw: Mapping[str, float] = field(default_factory=dict)
+    exposures_s: Mapping[str, float] = field(default_factory=dict)
+    """The cameras to read."""
+    settle_s: float | None = None
+    """The wait after any change. None takes what the devices declare."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: Image
+    exposure_s: float
+
+
+class Rig:
+    def __init__(self, devices: Mapping[str, Device[Any]], clock: Clock) -> None:
+        self.devices = dict(devices)
+        self.clock = clock
+        self.identities: dict[str, str] = {}
+        self.frames = 0
+        self.retries = 0
+        self.shown: dict[str, Frame] = {}
+        self.pictures: dict[str, Picture] = {}
+        self.commanded: dict[str, Any] = {}
+        """The last confirmed value of each setting, so that none is sent twice."""
+        self.ready_at_s = 0.0
+        self._exposures_s: dict[str, float] = {}
+
+    def __contains__(self, role: object) -> bool:
+        return role in self.devices
+
+    def get(self, role: str, kind: Callable[..., T]) -> T:
+        """The device in a role, typed as its kind."""
+        return self.devices[role]  # type: ignore[return-value]
+
+    def of_kind(self, kind: Any) -> dict[str, Any]:
+        return {role: device for role, device in self.devices.items() if isinstance(device, kind)}
+
+    def connect(self) -> None:
+        """Connect to every device, and report all failures together."""
+        failures = []
+        for role, device in self.devices.items():
+            try:
+                self.identities[role] = self.retry(role, device.connect)
+            except Exception as error:
+                failures.append(f"{role}: {str(error).removeprefix(f'{role}: ')}")
+        if failures:
+            raise DeviceFault("\n  ".join(["cannot connect to the bench:", *failures]))
+
+    def make_safe(self) -> None:
+        """Close the shutters, then stop the sources and valves. Name each device that does not stop."""
+        self.commanded.clear()
+        failures: dict[str, BaseException] = {}
+        order = {**self.of_kind(Shutter), **self.of_kind(Source), **self.devices}
+        for role, device in sorted(order.items(), key=lambda item: item[1].manual):
+            if role not in self.identities or self._may_stay_warm(role, failures):
+                continue
+            try:
+                self.retry(role, device.make_safe, attempts=3)
+            except BaseException as error:  # not even Ctrl-C may keep the others on
+                failures[role] = error
+        if failures:
+            lines = [f"{role}: {str(error) or 'interrupted'}" for role, error in failures.items()]
+            raise DeviceFault(
+                "\n  ".join(["these devices may still be on; switch them off by hand:", *lines])
+            )
+
+    def _may_stay_warm(self, role: str, failures: Mapping[str, BaseException]) -> bool:
+        device, shutter = self.devices[role], SHUTTER_OF.get(role)
+        return (
+            isinstance(device, Source)
+            and device.settings.keep_warm
+            and shutter in self.identities
+            and shutter not in failures
+            and not self.devices[str(shutter)].manual
+        )
+
+    def close(self) -> None:
+        for role, device in self.devices.items():
+            try:
+                device.close()
+            except Exception as error:
+                log.warning("%s did not close: %s", role, error)
+        self.identities.clear()
+
+    def retry(self, what: str, call: Callable[[], T], attempts: int = ATTEMPTS) -> T:
+        """Make a call again after each passing fault, a bounded number of times."""
+        for attempt in range(1, attempts):
+            try:
+                return call()
+            except PassingFault as fault:
+                self.retries += 1
+                log.info("frame %d, %s, attempt %d: %s", self.frames, what, attempt, fault)
+                self.clock.sleep(RETRY_PAUSE_S * attempt)
+        try:
+            return call()
+        except PassingFault as fault:
+            raise DeviceFault(f"{what} failed {attempts} times in a row: {fault}") from fault
+
+    def _command(self, role: str, setting: str, value: Any, call: Callable[[], Any]) -> bool:
+        """Send a setting unless it is in force, and say whether it was sent."""
+        key = f"{role}.{setting}"
+        if self.commanded.get(key) == value:
+            return False
+        self.commanded.pop(key, None)
+        self.commanded[f"{key}.reply"] = self.retry(role, call)
+        self.commanded[key] = value
+        self.hold(getattr(self.devices[role].settings, "settle_s", 0.0))
+        return True
+
+    def switch(self, role: str, on: bool) -> None:
+        device: Switched[Any] = self.devices[role]  # type: ignore[assignment]
+        if self._command(role, "on", on, partial(device.set_on, on)):
+            self.hold(self.declared_settle_s)
+
+    def drive(self, role: str, drive_vrms: float, drive_hz: float) -> None:
+        valve: LightValve[Any] = self.get(role, LightValve)
+        self._command(role, "drive", [drive_vrms, drive_hz], partial(valve.set_drive, drive_vrms, drive_hz))
+        self.switch(role, True)
+
+    def set_power(self, role: str, power_mw: float) -> bool:
+        return self._command(role, "power_mw", power_mw, partial(self.get(role, Source).set_power, power_mw))
+
+    def light(self, role: str, on: bool) -> None:
+        """Let a source's light onto the bench, at its least power if none was set, or block it."""
+        shutter = SHUTTER_OF[role] if SHUTTER_OF[role] in self else None
+        if on and f"{role}.power_mw" not in self.commanded:
+            self.set_power(role, self.devices[role].settings.min_mw)
+        if on or not shutter:
+            self.switch(role, on)
+        if shutter:
+            self.switch(shutter, on)
+
+    @property
+    def declared_settle_s(self) -> float:
+        """The wait that the bench file promises is enough for a change to cross the whole bench."""
+        panels_s = max((panel.settings.settle_s for panel in self.of_kind(Panel).values()), default=0.0)
+        return float(panels_s + sum(valve.settings.settle_s for valve in self.of_kind(LightValve).values()))
+
+    def hold(self, seconds: float) -> None:
+        """Expose nothing for this long."""
+        self.ready_at_s = max(self.ready_at_s, self.clock.now() + seconds)
+
+    def present(self, scene: Scene) -> None:
+        """Start a frame and return at once, so that the host can work while the crystals settle."""
+        frames = {
+            role: frame
+            for role, frame in scene.frames.items()
+            if role not in self.shown or not np.array_equal(frame, self.shown[role])
+        }
+        # Power falls before the panels change and rises after, so that the valve never sees a flash.
+        falling = {
+            role: power_mw
+            for role, power_mw in scene.powers_mw.items()
+            if power_mw < self.commanded.get(f"{role}.power_mw", 0.0)
+        }
+        changed = [self.set_power(role, power_mw) for role, power_mw in falling.items()]
+        for role, frame in frames.items():
+            self._show(role, frame)
+        changed += [self.set_power(role, power_mw) for role, power_mw in scene.powers_mw.items()]
+        if frames or any(changed):
+            self.hold(self.declared_settle_s if scene.settle_s is None else scene.settle_s)
+        self._exposures_s = {}
+        for role, exposure_s in scene.exposures_s.items():
+            self._command(
+                role, "exposure_s", exposure_s, partial(self.get(role, Camera).set_exposure, exposure_s)
+            )
+            self._exposures_s[role] = self.commanded[f"{role}.exposure_s.reply"]
+
+    def _show(self, role: str, frame: Frame) -> None:
+        self.shown[role] = frame
+        try:
+            self.retry(role, partial(self.get(role, Panel).show, frame))
+        except PanelLost as loss:
+            self._pause(loss)
+
+    def capture(self) -> dict[str, Picture]:
+        """Finish the frame: wait until the light has settled, then expose its cameras together."""
+        self.wait()
+        self.frames += 1
+        return self.retry(" and ".join(self._exposures_s), self._expose)
+
+    def take(self, scene: Scene) -> dict[str, Picture]:
+        self.present(scene)
+        return self.capture()
+
+    def _expose(self) -> dict[str, Picture]:
+        cameras: dict[str, Camera[Any]] = {role: self.get(role, Camera) for role in self._exposures_s}
+        for camera in cameras.values():
+            camera.trigger()
+        pictures, faults = {}, []
+        for role, camera in cameras.items():
+            try:
+                image = camera.fetch()
+                if role in self.pictures and _is_repeat(image, self.pictures[role].image):
+                    raise PassingFault(f"{role} sent its last image again")
+                pictures[role] = Picture(image, self._exposures_s[role])
+            except PassingFault as fault:  # the other cameras are still fetched, or they would lag
+                faults.append(fault)
+        self.pictures.update(pictures)
+        if faults:
+            raise faults[0]
+        return pictures
+
+    def wait(self) -> None:
+        """Wait until the light has settled, keeping the panels responsive."""
+        step_s = np.inf if isinstance(self.clock, VirtualClock) else POLL_S
+        while True:
+            try:
+                self._poll()
+            except PanelLost as loss:
+                self._pause(loss)
+            left_s = self.ready_at_s - self.clock.now()
+            if left_s <= 1e-9:
+                return
+            self.clock.sleep(min(left_s, step_s))
+
+    def _poll(self) -> None:
+        for panel in self.of_kind(Panel).values():
+            panel.poll()
+
+    def _pause(self, loss: PanelLost) -> None:
+        """Keep the bench dark until every panel is back."""
+        log.warning("paused with the light off: %s", loss)
+        lit = [role for role in self.of_kind(Source) if self.commanded.get(f"{role}.on")]
+        lit = [role for role in lit if self.commanded.get(f"{SHUTTER_OF[role]}.on", True)]
+        for role in lit:
+            self.light(role, False)
+        give_up_s = self.clock.now() + LONGEST_PAUSE_S
+        while True:
+            try:
+                self._poll()
+                for role, frame in self.shown.items():
+                    self.get(role, Panel).show(frame)
+                break
+            except PanelLost:
+                if self.clock.now() > give_up_s:
+                    raise
+                self.clock.sleep(10 * POLL_S)
+        self.clock.sleep(self.declared_settle_s)
+        for role in lit:
+            self.light(role, True)
+        log.warning("the panels are back; carrying on")
+
+
+def _is_repeat(image: Image, last: Image) -> bool:
+    """Noise makes two exposures differ, unless they are flat or clipped."""
+    sample = image[::3, ::7]
+    if not np.array_equal(sample, last[::3, ::7]):
+        return False
+    return bool(np.mean(sample[:, 1:] != sample[:, :-1]) > 0.25)

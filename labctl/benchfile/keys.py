@@ -1,0 +1,43 @@
+"""Validation errors in the words of a bench file."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+def unknown_key(path: str, key: str, valid: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(key.lower(), list(valid), n=1, cutoff=0)
+    return f"unknown key '{path}{key}'" + (f"; the nearest valid key is '{nearest[0]}'" if nearest else "")
+
+
+def validate(model: type[ModelT], table: Mapping[str, Any], path: str, problems: list[str]) -> ModelT | None:
+    """Build the model, or add what is wrong with the table to `problems`."""
+    try:
+        return model.model_validate(table)
+    except ValidationError as error:
+        for detail in error.errors():
+            *parents, key = [str(part) for part in detail["loc"]] or [""]
+            where = "".join(f"{part}." for part in [path, *parents] if part)
+            if detail["type"] == "extra_forbidden":
+                problems.append(unknown_key(where, key, _keys_at(model, parents)))
+            elif detail["type"] == "missing":
+                problems.append(f"'{where}{key}' is missing")
+            else:
+                given = "" if isinstance(detail["input"], dict) else f", not {detail['input']!r:.60}"
+                message = detail["msg"].removeprefix("Value error, ")
+                problems.append(f"'{(where + key).rstrip('.')}': {message}{given}")
+        return None
+
+
+def _keys_at(model: type[BaseModel], parents: list[str]) -> list[str]:
+    for parent in parents:
+        annotation = model.model_fields[parent].annotation if parent in model.model_fields else None
+        options = (annotation, *get_args(annotation))
+        model = next(
+            (kind for kind in options if isinstance(kind, type) and issubclass(kind, BaseModel)), model
+        )
+    return list(model.model_fields)

@@ -1,0 +1,85 @@
+"""A validated bench file, and the devices that it describes."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from labctl_calibration.tolerances import Tolerances
+from labctl_drivers.clock import Clock, VirtualClock, WallClock
+from labctl_drivers.devices import Device
+from labctl_drivers.rig import Rig
+from labctl_drivers.roles import ROLES
+from labctl_drivers.settings import DeviceSettings, Lenslets
+from labctl_sim.devices import SIMULATED
+from labctl_sim.physics import Physics
+from labctl_sim.world import World
+
+SIMULATED_DRIVER = "sim"
+# Changing these leaves a calibration true.
+NOT_OPTICAL = {"settle_s", "keep_warm", "max_vrms", "min_hz", "max_hz"}
+
+
+@dataclass(frozen=True)
+class DeviceEntry:
+    driver: str
+    cls: type[Device[Any]]
+    settings: DeviceSettings
+
+
+@dataclass(frozen=True)
+class BenchFile:
+    name: str
+    ideal: bool
+    lenslets: Lenslets
+    devices: dict[str, DeviceEntry]
+    calibration: Tolerances
+    simulation: Physics
+    document: dict[str, Any]
+    """The file as a dict that stands alone: its base, curves and relative paths are resolved."""
+    folder: Path
+
+    @property
+    def simulated(self) -> bool:
+        """No device is real."""
+        return all(entry.driver == SIMULATED_DRIVER for entry in self.devices.values())
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.document)
+
+    def build_world(self, clock: Clock) -> World:
+        settings = {role: entry.settings for role, entry in self.devices.items()}
+        return World(self.simulation, self.lenslets, settings, clock)
+
+    def build_rig(self, world: World | None = None) -> Rig:
+        """Construct the devices without connecting to them."""
+        clock = world.clock if world else VirtualClock() if self.simulated else WallClock()
+        devices: dict[str, Device[Any]] = {}
+        for role, entry in self.devices.items():
+            if entry.driver == SIMULATED_DRIVER:
+                world = world or self.build_world(clock)
+                devices[role] = SIMULATED[ROLES[role]](entry.settings, world, role)
+            else:
+                devices[role] = entry.cls(entry.settings, clock, role)
+        return Rig(devices, clock)
+
+    def fingerprint(self, identities: dict[str, str]) -> str:
+        """Names what a calibration depends on: the geometry and the very devices, but not their addresses."""
+        devices = {
+            role: [
+                identities.get(role),
+                entry.settings.model_dump(include=set(ROLES[role].Settings.model_fields) - NOT_OPTICAL),
+                entry.settings.model_dump(include={"exposure_s"}),
+            ]
+            for role, entry in self.devices.items()
+        }
+        bench = (
+            self.simulation.model_dump(exclude={"faults"}, exclude_defaults=True)
+            if self.simulated
+            else self.name
+        )
+        text = json.dumps([bench, self.lenslets.model_dump(exclude_defaults=True), devices], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,169 @@
+"""From grey frames to the light that each lenslet gathers, pixel by pixel."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from labctl_drivers.arrays import Floats
+from labctl_drivers.devices import Frame
+from labctl_drivers.roles import StageRoles
+from labctl_drivers.settings import Lenslets
+from labctl_sim import draws
+from labctl_sim.physics import Physics
+
+COPY_SIGMA_PITCHES = 0.25
+
+
+@dataclass
+class Band:
+    """The pixel rows under one row of lenslets: small enough for the cache, and skipped if unchanged."""
+
+    rows: slice
+    aperture: Floats
+    """(sources down, rows): how much of each pixel row is gathered."""
+    light: Floats
+    """What each pixel passes once it has settled."""
+
+
+class PanelOptics:
+    """One stage's panels and lenslets. Results are (lenslets, sources).
+
+    A first stage has one source. In a later stage each spot of the valve before is one.
+    """
+
+    def __init__(
+        self,
+        physics: Physics,
+        lenslets: Lenslets,
+        roles: StageRoles,
+        shapes: Mapping[str, tuple[int, int]],
+        *,
+        signed: bool,
+        copied: bool,
+    ) -> None:
+        self.physics, self.lenslets = physics, lenslets
+        self.weight_role = roles.weight_panel
+        self.input_role = roles.input_panel if roles.input_panel in shapes else None
+        self.frames: dict[str, Frame] = {}
+        self.curves: dict[str, Floats] = {}
+        self.gains: dict[str, Floats] = {}
+        measured = {
+            self.weight_role: physics.panels.weight_curve,
+            self.input_role: physics.panels.input_curve,
+        }
+        for role in filter(None, measured):
+            rng = draws.generator(physics.seed, role)
+            self.curves[role] = draws.grey_curve(physics.panels, measured[role], signed, rng)
+            self.gains[role] = draws.gain_pattern(physics.panels, shapes[role], rng)
+            self.frames[role] = np.zeros(shapes[role], np.uint8)
+        height, width = self.shape = shapes[self.weight_role]
+        beam = draws.gaussian_beam(physics.sources.corner_intensity, self.shape)
+        self.gains[self.weight_role] *= np.sqrt(beam) if signed else beam
+
+        rng = draws.generator(physics.seed, f"{self.weight_role} alignment")
+        self.shift_px = rng.uniform(-1, 1, 2) * physics.alignment.max_shift_px
+        self.rotation_deg = rng.uniform(-1, 1) * physics.alignment.max_rotation_deg
+        offset_px = rng.uniform(-1, 1, 2) * physics.lenslets.max_offset_px
+        self.origin_px = (np.array(self.shape) - lenslets.pitch_px * np.array(self.grid)) / 2 + offset_px
+        down = self._apertures(0, height, copied)
+        self.across = self._apertures(1, width, copied).reshape(-1, width).T.copy()
+        self.bands = []
+        for aperture in down:
+            lit = np.flatnonzero(aperture.any(axis=0))
+            rows = slice(int(lit[0]), int(lit[-1]) + 1)
+            self.bands.append(Band(rows, aperture[:, rows], np.zeros((len(lit), width), np.float32)))
+        self.steady: Floats = np.zeros((lenslets.count, lenslets.count if copied else 1))
+        self.realign(0.0)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.lenslets.rows, self.lenslets.columns
+
+    def _apertures(self, axis: int, size: int, copied: bool) -> Floats:
+        """(lenslets, sources, pixels) along one axis."""
+        pitch, count = self.lenslets.pitch_px, self.grid[axis]
+        starts = self.origin_px[axis] + pitch * np.arange(count)[:, None, None]
+        pixels = np.arange(size)
+        cover = np.clip(np.minimum(pixels + 1, starts + pitch) - np.maximum(pixels, starts), 0, 1)
+        if not copied:
+            return np.asarray(cover / pitch, np.float32)
+        copy_pitch = self.lenslets.copy_pitch_px or pitch / count
+        centres = starts + pitch / 2 + copy_pitch * (np.arange(count)[:, None] - (count - 1) / 2)
+        spots = np.exp(-0.5 * ((pixels + 0.5 - centres) / (COPY_SIGMA_PITCHES * copy_pitch)) ** 2)
+        spots[spots < 1e-9] = 0  # float32 is slow on denormal numbers
+        spots /= spots.sum(axis=2, keepdims=True) * count
+        return np.asarray(cover * (spots + 1e-12), np.float32)
+
+    def realign(self, bump_px: float) -> None:
+        """Place the input panel's image, and work out every band afresh."""
+        self.bump_px = bump_px
+        height, width = self.shape
+        self.to_input = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), self.rotation_deg, 1)
+        self.to_input[:, 2] -= self.shift_px[::-1] + bump_px
+        if self.input_role:
+            self.to_input[:, 2] += (np.subtract(self.frames[self.input_role].shape, self.shape) / 2)[::-1]
+        self.show(self.frames, everywhere=True)
+
+    def show(self, frames: Mapping[str, Frame], everywhere: bool = False) -> tuple[Floats, Floats]:
+        """Change the panels. Return the light that has yet to fade, and the light that has yet to rise."""
+        before, self.frames = self.frames, {**self.frames, **frames}
+        old, self.steady = self.steady, self.steady.copy()
+        fading = np.zeros_like(old)
+        for index, band in enumerate(self.bands):
+            rows = {self.weight_role: band.rows}
+            if self.input_role:
+                rows[self.input_role] = self._input_rows(band)
+            if not everywhere and all(
+                np.array_equal(before[role][rows[role]], frame[rows[role]]) for role, frame in frames.items()
+            ):
+                continue
+            light = self._transmission(self.weight_role, band.rows)
+            if self.input_role:
+                light *= self._input_image(self.input_role, rows[self.input_role], band)
+            lenslets = slice(index * self.lenslets.columns, (index + 1) * self.lenslets.columns)
+            self.steady[lenslets] = self._gather(band, light)
+            fading[lenslets] = old[lenslets] - self._gather(
+                band, np.minimum(band.light, light, out=band.light)
+            )
+            band.light = light
+        return fading, fading + self.steady - old
+
+    def _transmission(self, role: str, rows: slice) -> Floats:
+        light = np.asarray(cv2.LUT(self.frames[role][rows], self.curves[role]), np.float32)
+        light *= self.gains[role][rows]
+        return light
+
+    def _input_rows(self, band: Band) -> slice:
+        """The rows of the input panel whose light can reach a band."""
+        (_, _, _), (per_x, per_y, offset) = self.to_input
+        tilt = per_x * self.shape[1]
+        margin = self._blur_radius + 1
+        height = len(self.frames[str(self.input_role)])
+        top = math.floor(per_y * band.rows.start + offset + min(tilt, 0)) - margin
+        bottom = math.ceil(per_y * band.rows.stop + offset + max(tilt, 0)) + margin
+        top = min(max(top, 0), height - 1)
+        return slice(top, min(max(bottom, top + 1), height))
+
+    @property
+    def _blur_radius(self) -> int:
+        return math.ceil(2 * self.physics.alignment.blur_px)
+
+    def _input_image(self, role: str, rows: slice, band: Band) -> Floats:
+        kernel = 2 * self._blur_radius + 1
+        blurred = cv2.GaussianBlur(
+            self._transmission(role, rows), (kernel, kernel), self.physics.alignment.blur_px
+        )
+        to_input = self.to_input.copy()
+        to_input[:, 2] += to_input[:, 1] * band.rows.start - (0, rows.start)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return np.asarray(cv2.warpAffine(blurred, to_input, band.light.shape[::-1], flags=flags), np.float32)
+
+    def _gather(self, band: Band, light: Floats) -> Floats:
+        sums = band.aperture @ light @ self.across
+        if coherence := self.physics.sources.coherence:
+            sums = (1 - coherence) * sums + coherence * (band.aperture @ np.sqrt(light) @ self.across) ** 2
+        columns = self.lenslets.columns
+        return sums.reshape(len(sums), columns, -1).transpose(1, 0, 2).reshape(columns, -1)
