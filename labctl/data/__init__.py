@@ -4,5 +4,6 @@ from labctl.data.dataset import Dataset, Split
 from labctl.data.loading import load
 from labctl.data.named import NAMES
 from labctl.data.scaling import Scaling
+from labctl.data.schema import read_features
 
-__all__ = ["NAMES", "Dataset", "Scaling", "Split", "load"]
+__all__ = ["NAMES", "Dataset", "Scaling", "Split", "load", "read_features"]

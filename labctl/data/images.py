@@ -2,34 +2,29 @@
 
 import gzip
 import math
-import zlib
 from pathlib import Path
 
 import numpy as np
 
+from labctl.tables.files import check_bytes, reading
 from labctl_drivers.arrays import Floats
 from labctl_drivers.errors import Refusal
 
 DEFAULT_SIDE = 14
-MAX_IDX_BYTES = 1 << 30
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
 def read_idx(path: Path) -> np.ndarray:
     """Two zero bytes, a type code, the number of axes, a big-endian length for each, and the values."""
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-            magic = stream.read(4)
-            if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _IDX_TYPES or not magic[3]:
-                raise Refusal(f"{path} is not an IDX file")
-            shape = [int.from_bytes(stream.read(4)) for _ in range(magic[3])]
-            dtype = np.dtype(_IDX_TYPES[magic[2]])
-            size = math.prod(shape) * dtype.itemsize
-            if size > MAX_IDX_BYTES:
-                raise Refusal(f"{path} holds {size:,} bytes of values; the limit is {MAX_IDX_BYTES:,}")
-            body = stream.read(size + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise Refusal(f"cannot read {path}: {error}") from error
+    with reading(path), gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+        magic = stream.read(4)
+        if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _IDX_TYPES or not magic[3]:
+            raise Refusal(f"{path} is not an IDX file")
+        shape = [int.from_bytes(stream.read(4)) for _ in range(magic[3])]
+        dtype = np.dtype(_IDX_TYPES[magic[2]])
+        size = math.prod(shape) * dtype.itemsize
+        check_bytes(path, size)
+        body = stream.read(size + 1)
     if len(body) != size or not size:
         raise Refusal(f"{path} is cut or corrupt: it does not hold the {shape} values that it announces")
     return np.frombuffer(body, dtype).reshape(shape)

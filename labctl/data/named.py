@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from labctl.data.dataset import Dataset, Split, complete_splits, hold_out
 from labctl.data.download import cache_folder, download, find_or_download, local_folders
 from labctl.data.images import image_rows, pixel_names, read_idx, resized_shape
+from labctl.data.schema import Feature, ImageSizes, Schema
 from labctl_drivers.errors import Refusal
 
 URLS = {
@@ -143,7 +145,7 @@ def _images(name: str, seed: int, side: int | None) -> Dataset:
         (64,),
         10,
         (f"Images from {paths[0].parent}, 28×28, used at {shape[0]}×{shape[1]}.",),
-        {"image": {"read": [28, 28], "used": list(shape)}},
+        Schema(image=ImageSizes(read=(28, 28), used=shape)).model_dump(mode="json"),
     )
 
 
@@ -162,4 +164,18 @@ def load_named(name: str, seed: int, side: int | None) -> Dataset:
         return _images(name, seed, side)
     if side is not None:
         raise Refusal(f"--side resizes mnist, fashion-mnist and files of images; it does not apply to {name}")
-    return _TABLES[name](seed)
+    data = _TABLES[name](seed)
+    return replace(data, schema=_published_layout(data).model_dump(mode="json"))
+
+
+def _published_layout(data: Dataset) -> Schema:
+    """The columns of the UCI repository's plain file, which rows to predict may follow."""
+    before = {"wine": ["label"], "cancer": ["id"]}.get(data.name, [])
+    columns = [*before, *data.feature_names, *([] if "label" in before else ["label"])]
+    return Schema(
+        columns=columns,
+        header=True,
+        label=columns.index("label"),
+        classes=["2", "4"] if data.name == "cancer" else list(data.class_names),
+        features=[Feature(column=columns.index(name)) for name in data.feature_names],
+    )

@@ -1,0 +1,113 @@
+"""Decides what each column of a training table is: the label, a feature, or something to leave out."""
+
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from labctl.tables import Column, Table
+from labctl.tables.numerals import TEXT_GAPS
+from labctl.tables.table import listing, name_key, name_words
+from labctl_drivers.errors import Refusal
+
+LABEL_NAMES = {
+    *("label", "labels", "class", "classes", "class label", "target", "targets", "y"),
+    *("species", "diagnosis", "outcome"),
+}
+MAX_CATEGORIES = 32
+_ID_WORDS = {"id", "index", "idx", "no", "nr", "num", "number", "row", "sample", "serial", "code", "unnamed"}
+_REMARKS = {"remark", "remarks", "comment", "comments", "note", "notes", "description"}
+_DATE = re.compile(r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}\b.*|\d\d?:\d\d.*")
+
+
+def _known(column: Column) -> np.ndarray:
+    values = column.parsed.values
+    return np.asarray(values[~np.isnan(values)])
+
+
+def _is_whole(column: Column) -> bool:
+    return bool(np.all(_known(column) % 1 == 0))
+
+
+def _words(column: Column) -> list[str]:
+    return [text for text in column.distinct()[0] if text not in TEXT_GAPS]
+
+
+def _could_be_label(column: Column) -> bool:
+    if column.is_numeric and not _is_whole(column):
+        return False
+    count = len(np.unique(_known(column))) if column.is_numeric else len(_words(column))
+    return 2 <= count <= max(2, min(50, len(column.table) // 3))
+
+
+def choose_label(table: Table, ignored: Collection[Column]) -> tuple[Column, str]:
+    """The label column and the reason for it, if there is no doubt."""
+    columns = [column for column in table.columns if column not in ignored]
+    named = [column for column in columns if name_key(column.header) in LABEL_NAMES]
+    named = [column for column in named if name_key(column.header) != "y" or _could_be_label(column)]
+    is_coordinate = len(named) == 1 and name_key(named[0].header) == "y" and table.named("x")
+    if len(named) == 1 and not is_coordinate:
+        return named[0], "by its name"
+    candidates = [column for column in columns if column in named or _could_be_label(column)]
+    if len(candidates) == 1 and candidates[0] in (columns[0], columns[-1]):
+        return candidates[0], "the only one that looks like classes"
+    ends_first = sorted(candidates, key=lambda column: column not in (columns[0], columns[-1]))
+    choices = listing(f"{column} [{listing(_words(column), 3)}]" for column in ends_first)
+    raise Refusal(
+        f"{table.path}: say which column holds the labels, with --label NAME or --label NUMBER. "
+        + (f"Candidates: {choices}." if candidates else f"None looks like classes: {listing(columns)}.")
+    )
+
+
+def looks_like_serial_numbers(column: Column) -> bool:
+    """Long whole numbers that seldom repeat."""
+    values = _known(column)
+    if len(values) < 10 or not _is_whole(column):
+        return False
+    return bool(values.min() >= 0 and np.median(values) >= 1e4 and len(np.unique(values)) > 0.8 * len(values))
+
+
+def reason_to_leave_out(column: Column, serial_numbers: Sequence[Column]) -> str | None:
+    values, words, table = _known(column), name_words(column.header), column.table
+    if not len(values) and not column.parsed.wrong.any():
+        return "it is empty"
+    if words[-1:] in (["id"], ["uuid"]) and _is_whole(column):
+        return "it is an id"
+    if not column.is_numeric:
+        texts = _words(column)
+        if all(_DATE.fullmatch(text) for text in texts[:100]):
+            return "it holds dates or times"
+        if len(texts) < 2 or _REMARKS & set(words):
+            return "it holds remarks"
+        if len({text.casefold() for text in texts}) <= max(2, min(MAX_CATEGORIES, len(table) // 2)):
+            return None
+        if len(values) > 0.1 * len(table) or all(re.fullmatch(r"[\d\W]+", text) for text in texts[:100]):
+            column.numbers()  # meant as numbers, so this names the first that is not
+        return "it is an id or free text"
+    if words in (["date"], ["timestamp"], ["datetime"]):
+        return "it holds dates or times"
+    if not _is_whole(column):
+        return None
+    steps = np.diff(np.sort(values))
+    numbered = column.header[-1:].isdecimal() and "unnamed" not in words  # `sample 3` is a feature
+    if table.has_header and set(words) <= _ID_WORDS and not numbered:
+        return "it is an id" if np.sum(steps > 0) >= 0.8 * len(steps) else None
+    if len(values) >= 10 and (np.all(steps == 1) or np.all(np.diff(values) > 0)):
+        return "it counts the rows"
+    if list(serial_numbers) == [column] and column.position == 0 and not column.header:
+        return "it looks like an id"
+    return None
+
+
+def categories(column: Column) -> list[str]:
+    """The different words of a text feature, whatever their case."""
+    return sorted({text.casefold() for text in readable(column, _words(column))})
+
+
+def readable(column: Column, texts: list[str]) -> list[str]:
+    for text in texts:
+        if "\ufffd" in text:
+            raise Refusal(
+                f"{column.table.path}, {column}: {text!r} is not UTF-8. Save the file as CSV UTF-8."
+            )
+    return texts

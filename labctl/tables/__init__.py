@@ -1,0 +1,7 @@
+"""Reads users' tables, as instruments, spreadsheets and numpy save them."""
+
+from labctl.tables.curves import Curves, read_curve_file, read_curves
+from labctl.tables.reading import read_table
+from labctl.tables.table import Column, Table
+
+__all__ = ["Column", "Curves", "Table", "read_curve_file", "read_curves", "read_table"]

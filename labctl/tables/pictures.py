@@ -1,0 +1,37 @@
+"""Camera images in files."""
+
+from pathlib import Path
+
+import numpy as np
+
+from labctl.tables.arrays import describe, is_numpy_file, read_arrays
+from labctl.tables.files import reading
+from labctl_drivers.errors import Refusal
+
+PICTURE_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".pgm", ".jpg", ".jpeg")
+
+
+def to_grey(pixels: np.ndarray) -> np.ndarray:
+    """The mean of the colours along the last axis, without any alpha."""
+    return np.asarray(pixels[..., :3].mean(axis=-1, dtype=np.float32))
+
+
+def read_picture(path: Path) -> np.ndarray:
+    """One grey image at its full depth."""
+    import cv2
+
+    if is_numpy_file(path):
+        arrays = read_arrays(path)
+        images = [array.squeeze() for array in arrays.values() if array.squeeze().ndim > 1]
+        if len(images) != 1 or images[0].shape[2:] not in ((), (3,), (4,)):
+            raise Refusal(f"{path} should hold one image, but holds {describe(arrays)}")
+        image = images[0]
+    else:
+        with reading(path):
+            cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+            # Unlike imread, this copes with any file name on Windows.
+            decoded = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+        if decoded is None:
+            raise Refusal(f"{path} is cut or corrupt, or is not PNG, TIFF, BMP, PGM, JPEG, npy or npz")
+        image = decoded
+    return to_grey(image) if image.ndim == 3 else image
