@@ -43,7 +43,7 @@ class _Peaks:
 def find_spots(image: ArrayLike) -> SpotGrid:
     """Look for peaks at every scale, and keep the strongest set of them that lies on a lattice."""
     pixels = _as_pixels(image)
-    smooth = cv2.medianBlur(pixels, 3)
+    smooth = np.asarray(cv2.medianBlur(pixels, 3), np.float32)
     grids = [(peaks, grid) for peaks in _peaks_by_scale(smooth) if (grid := fit_lattice(peaks.points))]
     if not grids:
         raise Refusal(
@@ -87,7 +87,7 @@ def _peaks_by_scale(image: Floats) -> Iterator[_Peaks]:
             band = cv2.GaussianBlur(image, (0, 0), sigma) - cv2.GaussianBlur(image, (0, 0), 1.6 * sigma)
             points, heights = _peaks(band, sigma, floor)
             yield _Peaks(points * step, heights, sigma * step)
-        image, step = cv2.pyrDown(image), 2 * step
+        image, step = np.asarray(cv2.pyrDown(image), np.float32), 2 * step
 
 
 def _peaks(band: Floats, sigma: float, floor: float) -> tuple[Floats, Floats]:

@@ -86,7 +86,7 @@ def reason_to_leave_out(column: Column, serial_numbers: Sequence[Column]) -> str
         return "it is an id or free text"
     if words in (["date"], ["timestamp"], ["datetime"]):
         return "it holds dates or times"
-    if not _is_whole(column):
+    if not _is_whole(column) or not len(values):
         return None
     steps = np.diff(np.sort(values))
     numbered = column.header[-1:].isdecimal() and "unnamed" not in words  # `sample 3` is a feature

@@ -46,8 +46,8 @@ class Dataset:
         digest = hashlib.sha256(json.dumps(self.class_names).encode())
         for split in (self.train, self.validation, self.test):
             digest.update(repr(split.features.shape).encode())
-            digest.update(np.ascontiguousarray(split.features))
-            digest.update(np.ascontiguousarray(split.labels, "<i8"))
+            digest.update(np.ascontiguousarray(split.features).tobytes())
+            digest.update(np.ascontiguousarray(split.labels, "<i8").tobytes())
         return digest.hexdigest()
 
 

@@ -143,7 +143,8 @@ def _match_by_position(table: Table, schema: Schema) -> dict[int, Column]:
         if len(layout) == len(table.columns)
     ]
     labelled = [c for c in fitting if schema.label in c and _holds(c[schema.label], schema.classes)]
-    if labelled and all(class_key(name)[0] for name in schema.classes):
+    categories = {word for feature in schema.features for word in feature.categories or ()}
+    if labelled and all(class_key(name)[0] and name.casefold() not in categories for name in schema.classes):
         return labelled[0]  # no feature could pass for these words
     fitting = labelled + [columns for columns in fitting if schema.label not in columns]
     if len(fitting) == 1:

@@ -107,10 +107,10 @@ def _is_sweep(column: Column) -> bool:
 
 def _infer(table: Table, inputs: list[Column], outputs: list[Column]) -> tuple[list[Column], list[Column]]:
     needed = (not inputs) + (not outputs)
-    free = [c for c in table.columns if len(_levels(c)) and c not in inputs + outputs]
+    free = [c for c in table.columns if (c.is_numeric or len(_levels(c))) and c not in inputs + outputs]
     for useful in (
         lambda column: column.is_numeric,
-        lambda column: len(_levels(column)) > 1,
+        lambda column: len(_levels(column)) > 1 or column.parsed.wrong.any(),
         lambda column: not _is_row_number(column),
     ):
         if len(fewer := [column for column in free if useful(column)]) >= needed:

@@ -64,7 +64,7 @@ def find_layout(path: Path, head: list[Row], source: Source) -> Layout:
     ]
     if not wordy:
         return Layout(first, width, _header_in_comments(source, head[first][0], width))
-    last = wordy[-1]
+    last = rows.index(rows[wordy[-1]])  # where files were joined, the header comes again
     start = next((i for i in range(last + 1, len(rows)) if numbers_and_words(rows[i])[0]), first)
     while start - 1 > last and is_wide(rows[start - 1]):  # data whose numbers are all missing
         start -= 1

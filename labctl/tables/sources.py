@@ -48,7 +48,7 @@ def _choose_delimiter(head: list[str]) -> str:
     lines = lines[len(lines) // 2 :][-20:]
     numeric_share = {}
     for delimiter in "\t;|, ":
-        rows = [next(split_lines([line], delimiter), []) for line in lines]
+        rows: list[list[str]] = [next(split_lines([line], delimiter), []) for line in lines]
         rows = [row for row in rows if filled_width(row) > 1]
         if 2 * len(rows) > len(lines):
             if delimiter in "\t;|":  # beside one of these, commas and spaces belong to the cells

@@ -72,10 +72,15 @@ class Column:
         values[np.isinf(values)] = np.nan
         return Numbers(values, wrong, unit)
 
-    @property
+    @cached_property
     def is_numeric(self) -> bool:
-        """Whether it holds more numbers than words."""
-        return bool(np.sum(~np.isnan(self.parsed.values)) > self.parsed.wrong.sum())
+        """Whether it holds more numbers than words, be they numbers with doubtful marks or mixed units."""
+        wrong = np.flatnonzero(self.parsed.wrong)
+        if np.sum(~np.isnan(self.parsed.values)) > len(wrong):
+            return True
+        texts = self.texts()
+        cells = [texts[row].strip() for row in wrong[:100]]
+        return 2 * sum(is_number(cell) and bool(re.search("[,. ]", cell)) for cell in cells) > len(cells)
 
     def numbers(self) -> Floats:
         """Every cell as a number, or NaN for a gap. Anything else is refused."""
