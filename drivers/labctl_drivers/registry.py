@@ -19,7 +19,7 @@ ENTRY_POINT_GROUP = "labctl.drivers"
 
 class BuiltIn(NamedTuple):
     name: str
-    kind: type[Device[Any]]
+    kind: type
     target: str
 
 
@@ -44,7 +44,7 @@ BUILT_IN = (
 )
 
 
-def built_in_names(kind: type[Device[Any]]) -> list[str]:
+def built_in_names(kind: type) -> list[str]:
     return [driver.name for driver in BUILT_IN if driver.kind is kind]
 
 

@@ -31,7 +31,10 @@ class Lenslets(Table):
 
 
 class DeviceSettings(Table):
-    pass
+    def lock_key(self) -> str | None:
+        """Names the instrument in any bench file, so that two programs never share it."""
+        address = getattr(self, "address", None)
+        return None if address is None else str(address)
 
 
 class PanelSettings(DeviceSettings):

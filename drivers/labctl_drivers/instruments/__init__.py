@@ -1,0 +1,1 @@
+"""Drivers for valve drives, sources, shutters and power meters."""
