@@ -5,7 +5,7 @@ Weights are (J, I), biases (J,), inputs (B, I) and sums (B, J). Leading axes sta
     layer = positive_layer(weights, biases)
     lit = with_lit_cell(inputs)
     thresholds = layer.thresholds(inputs)                     # θ′
-    measured = layer.exact_sums(inputs)                       # m, or layer.weights and lit through the lenslets
+    measured = layer.exact_sums(inputs)                       # m; a bench shows layer.weights and lit
     factor = compensation_factor(measured, thresholds)        # W″ = layer.weights × factor
     sums = measured - thresholds                              # the untruncated W·a − θ
 """
@@ -47,7 +47,7 @@ class PositiveLayer:
 
 
 def weight_minimum(weights: Floats, biases: Floats, minimum: Minimum = "neuron") -> Floats:
-    """W_min of each neuron: its own least weight, or (`global`) the least of the layer's weights and biases."""
+    """W_min for each neuron: its least weight, or (`global`) the layer's least weight or bias."""
     least: Floats = weights.min(axis=-1)
     if minimum == "neuron":
         return least

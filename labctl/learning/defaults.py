@@ -1,11 +1,21 @@
-"""What a run does when the user does not say: batches, budget and validation. docs/rules.md gives the reasons."""
+"""Batches, budget and validation where the user does not choose them. docs/rules.md gives the reasons."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from labctl.learning.neurons import SquareLaw
 from labctl.learning.rules import check_rule
+
+SMALLEST_BATCH = 12
+LARGEST_BATCH = 128
+CASCADE_BATCH = 4
+CASCADE_FRAMES_PER_PATTERN = 3
+LEAST_STEPS = 200
+STEPS_PER_WEIGHT = 2
+EFFORT = {"backprop": 1.0, "readout": 1.0, "local-dither": 2.0, "local": 4.0}  # updates, against backprop's
+MOST_FRAMES = 12_000
 
 
 @dataclass(frozen=True)
@@ -13,14 +23,16 @@ class Plan:
     batch_size: int
     in_flight: int
     """Batches on the bench at once: 1, or the number of layers."""
-    epochs: int
-    """The budget when the user gives none."""
+    steps: int
+    """The budget, in batches, when the user gives none."""
+    epochs: float
+    """The same budget in passes over the training rows. For a large data set it is below 1."""
     validations: int = 8
     """The most times that the validation rows are scored, at even intervals, the last at the very end."""
     validation_share: float = 0.05
     """The largest share of the budget that those scorings may take."""
     patience: int = 4
-    """Stop after this many scorings in a row that are `clearly_worse` than the best (never under a frame budget)."""
+    """Stop after this many scorings in a row that are `clearly_worse`, unless a frame budget was given."""
 
     def validation_count(self, budget_frames: int, frames_per_validation: int) -> int:
         """How many scorings to make. It is 0 where the budget is too small for a comparison."""
@@ -29,7 +41,7 @@ class Plan:
 
 
 def clearly_worse(wrong_rows: int, best_wrong_rows: int) -> bool:
-    """Whether a scoring is worse than the best by more than chance. If not, the later weights are kept."""
+    """Whether a scoring is worse than the best by more than chance. If not, keep the later weights."""
     return wrong_rows - best_wrong_rows > max(2.0, math.sqrt(wrong_rows + best_wrong_rows))
 
 
@@ -42,9 +54,23 @@ def plan(rule: str, sizes: Sequence[int], train_rows: int, lenslets: int) -> Pla
     """The defaults for a network of `sizes` (inputs first). `lenslets` is 0 for one pattern a frame."""
     check_rule(rule, sizes)
     neurons = sum(sizes[1:])
-    if lenslets == 0:
-        return Plan(4, 1, max(1, round(800 / train_rows)))
-    frames_per_phase = math.ceil(8 * neurons / lenslets)
-    batch_size = 1 if rule == "local" else min(train_rows, frames_per_phase * lenslets // neurons)
-    steps = {"local": 2500, "local-dither": 440}.get(rule, 220) * (1 if train_rows < 500 else 10)
-    return Plan(batch_size, len(sizes) - 1, math.ceil(steps * batch_size / train_rows))
+    if lenslets:
+        batch_size, in_flight = min(train_rows, _full_batch(neurons, lenslets)), len(sizes) - 1
+        frames_per_step = 2 * math.ceil(batch_size * neurons / lenslets)
+    else:
+        batch_size, in_flight = min(train_rows, CASCADE_BATCH), 1
+        frames_per_step = CASCADE_FRAMES_PER_PATTERN * batch_size
+    weights = sum((fan_in + 1) * count for fan_in, count in pairwise(sizes))
+    wanted = EFFORT[rule] * max(LEAST_STEPS, STEPS_PER_WEIGHT * weights)
+    steps = max(LEAST_STEPS, min(round(wanted), MOST_FRAMES // frames_per_step))
+    return Plan(batch_size, in_flight, steps, steps * batch_size / train_rows)
+
+
+def _full_batch(neurons: int, lenslets: int) -> int:
+    """A small batch that leaves few lenslets idle."""
+    least_frames = math.ceil(SMALLEST_BATCH * neurons / lenslets)
+    for frames in range(least_frames, 2 * least_frames + 1):
+        batch_size = frames * lenslets // neurons
+        if batch_size * neurons >= 0.95 * frames * lenslets:
+            break
+    return min(batch_size, LARGEST_BATCH)

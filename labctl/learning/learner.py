@@ -1,25 +1,29 @@
 """The weights of a run, and how a measured batch changes them."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.learning import rules
+from labctl.learning import recipes, rules
 from labctl.learning.network import Forward, Network, targets
 from labctl.learning.neurons import Neuron
 from labctl.learning.normalisation import shrink_factors
-from labctl.learning.recipes import RECIPES
+from labctl.learning.optimiser import CentredLayer, input_statistics
 from labctl_drivers.arrays import Floats, Ints
 from labctl_drivers.errors import Refusal
 
-FINE_TUNING_STEP = 0.2
+STATE_VERSION = 1
 
 
 class Learner:
-    """`sizes` begins with the number of inputs. `step` multiplies the rule's default steps."""
+    """Trains a network of `sizes` (inputs first) from passes that a bench measured.
+
+    `step` multiplies the rule's default steps. `initial` gives weights to fine-tune, by default more gently.
+    """
 
     def __init__(
         self,
@@ -33,47 +37,44 @@ class Learner:
         initial: Network | None = None,
     ) -> None:
         rules.check_rule(rule, sizes)
-        if initial is not None and initial.sizes != tuple(sizes):
-            raise Refusal(f"The first weights are for sizes {initial.sizes}, not {tuple(sizes)}.")
-        self.rule, self.sizes, self.neuron, self.recipe = rule, tuple(sizes), neuron, RECIPES[rule]
-        self.step = step if step is not None else 1.0 if initial is None else FINE_TUNING_STEP
+        self.rule, self.sizes, self.neuron = rule, tuple(sizes), neuron
+        if train_inputs.shape[1:] != self.sizes[:1] or not len(train_inputs):
+            raise Refusal(f"Training needs rows of {sizes[0]} inputs, not the shape {train_inputs.shape}.")
+        if initial is not None and initial.sizes != self.sizes:
+            raise Refusal(f"The first weights are for the sizes {initial.sizes}, not {self.sizes}.")
+        if step is not None and not 0 < step < math.inf:
+            raise Refusal(f"The step must be above 0, not {step}. A step of 1 is the default.")
+        self.step = step or (1.0 if initial is None else recipes.FINE_TUNING_STEP)
+        self._recipe = recipes.RECIPES[rule]
+        self._decay_share = min(1.0, math.sqrt(recipes.FULL_DECAY_ROWS / len(train_inputs)))
         self._generator = np.random.default_rng(seed)
-        spread = max(float(np.sqrt(train_inputs.var(axis=0).mean())), 0.02)
-        self._means = [train_inputs.mean(axis=0), *(np.full(n, neuron.mid) for n in sizes[1:-1])]
-        self._spreads = [spread, *[neuron.span / 3] * (len(sizes) - 2)]
-        self._layers = []
-        for i, (fan_in, count) in enumerate(zip(sizes, sizes[1:], strict=False)):
-            layer = np.zeros((count, fan_in + 1))
-            if initial is None:
-                first = self.recipe.first_output if i == len(sizes) - 2 else self.recipe.first_hidden
-                layer[:, :-1] = self._generator.normal(0, first / np.sqrt(fan_in), (count, fan_in))
-            else:
-                layer[:, :-1] = initial.weights[i] * self._spreads[i] / neuron.width
-                layer[:, -1] = (
-                    initial.weights[i] @ self._means[i] - initial.biases[i] - neuron.centre
-                ) / neuron.width
-            self._layers.append(layer)
-        self._first = [np.zeros_like(layer) for layer in self._layers]
-        self._second = [np.zeros_like(layer) for layer in self._layers]
         self._updates = 0
-        self._normalise()
 
-    def _fold(self, i: int) -> tuple[Floats, Floats]:
-        weights = self._layers[i][:, :-1] * (self.neuron.width / self._spreads[i])
-        return weights, weights @ self._means[i] - self.neuron.centre - self.neuron.width * self._layers[i][
-            :, -1
+        statistics = [input_statistics(train_inputs)]
+        statistics += [(np.full(count, neuron.mid), np.full(count, neuron.span / 3)) for count in sizes[1:-1]]
+        self._layers = [
+            CentredLayer(count, mean, spread, neuron)
+            for count, (mean, spread) in zip(sizes[1:], statistics, strict=True)
         ]
-
-    def _normalise(self) -> None:
-        if np.isfinite(self.neuron.sum_limit):
-            for i, layer in enumerate(self._layers):
-                layer *= shrink_factors(*self._fold(i), -1.0 if i else 0.0, 1.0, self.neuron)[:, None]
+        if initial is None:
+            for layer in self._layers[:-1]:
+                layer.draw(self._generator, self._recipe.first_hidden, recipes.FIRST_BIAS_SPREAD)
+            self._layers[-1].draw(self._generator, self._recipe.first_output, 0.0)
+        else:
+            for layer, weights, biases in zip(self._layers, initial.weights, initial.biases, strict=True):
+                layer.set_weights(weights, biases)
+        self._normalise()
 
     @property
     def network(self) -> Network:
-        return Network(*zip(*(self._fold(i) for i in range(len(self._layers))), strict=True))
+        """A snapshot, which later updates leave alone."""
+        weights, biases = zip(*(layer.weights_and_biases() for layer in self._layers), strict=True)
+        for array in (*weights, *biases):
+            array.flags.writeable = False
+        return Network(weights, biases)
 
     def draw_dither(self, batch_size: int) -> Floats | None:
+        """z for one batch, as (B, hidden neurons). Only `local-dither` has one."""
         if self.rule != "local-dither":
             return None
         return rules.draw_dither(self._generator, (batch_size, self.sizes[1]))
@@ -87,54 +88,89 @@ class Learner:
         dither: Floats | None = None,
         dither_sums: Floats | None = None,
     ) -> None:
-        neuron, recipe = self.neuron, self.recipe
-        error = rules.output_error(forward, targets(labels, self.sizes[-1], neuron), neuron)
-        error = error / (neuron.span * neuron.error_gain(np.array(neuron.centre)))
-        slopes = [
-            np.maximum(neuron.slope(s), recipe.slope_floor * neuron.typical_slope) for s in forward.sums[:-1]
-        ]
+        """Learn from a batch that went through the snapshot `network`, at `progress` (0..1) of the budget.
+
+        `dither_sums` is W₂z, where the bench measured it.
+        """
+        neuron, recipe = self.neuron, self._recipe
+        floor = recipe.slope_floor * neuron.typical_slope
+        slopes = [np.maximum(neuron.slope(sums), floor) for sums in forward.sums[:-1]]
+        error = self._error(forward, labels)
         signals = rules.layer_signals(self.rule, network, forward, error, slopes, neuron, dither, dither_sums)
+        if self.rule == "local":
+            direction = (forward.activations[1] - neuron.mid) / neuron.span
+            free = (np.abs(direction) < recipes.LOCAL_SATURATION) | (signals[0] * direction < 0)
+            signals[0] = free * signals[0] / (2 * neuron.width) ** 2  # 1/S′ brings the width in twice
+
         self._updates += 1
-        for i, signal in enumerate(signals):
-            weights, biases = rules.descent(
-                signal, (forward.activations[i] - self._means[i]) / self._spreads[i]
+        rate = self.step * max(0.0, 1 - progress) / math.sqrt(1 + self._updates / recipes.SETTLING_UPDATES)
+        settings = [(recipe.hidden_step, recipe.hidden_decay)] * (len(self._layers) - 1)
+        settings.append((recipe.output_step, recipe.output_decay))
+        for index, (step, decay) in enumerate(settings):
+            self._layers[index].move(
+                signals[index],
+                forward.activations[index],
+                rate * step,
+                rate * decay * self._decay_share,
+                self._updates,
             )
-            change = np.column_stack([weights, -biases])
-            last = i == len(signals) - 1
-            step = self.step * (1 - progress) * (recipe.output_step if last else recipe.hidden_step)
-            if recipe.adam:
-                self._first[i] += (1 - recipe.momentum) * (change - self._first[i])
-                self._second[i] += (1 - recipe.memory) * (change**2 - self._second[i])
-                size = np.sqrt(self._second[i] / (1 - recipe.memory**self._updates)) + 1e-8
-                self._layers[i] += step * self._first[i] / size * min(1, 2 / np.sqrt(self.sizes[i]))
-            else:
-                self._layers[i] += (
-                    step
-                    * change
-                    * (
-                        1
-                        if last
-                        else (neuron.typical_slope * neuron.width / neuron.span)
-                        / neuron.width**2
-                        / self.sizes[i]
-                    )
-                )
         self._normalise()
 
     def loss(self, outputs: Floats, labels: Ints) -> float:
-        """The mean squared error, with the outputs' span as its unit."""
+        """The mean squared error, with the neuron's span as its unit."""
         wanted = targets(labels, self.sizes[-1], self.neuron)
         return float(np.mean(((outputs - wanted) / self.neuron.span) ** 2))
 
-    def _arrays(self) -> dict[str, Floats]:
-        groups = {"layer": self._layers, "first": self._first, "second": self._second}
-        return {f"{name}_{i}": array for name, group in groups.items() for i, array in enumerate(group)}
-
     def state(self) -> dict[str, NDArray[Any]]:
-        text = json.dumps([self._updates, self._generator.bit_generator.state]).encode()
-        return {"random": np.frombuffer(text, np.uint8), **{k: v.copy() for k, v in self._arrays().items()}}
+        """Copies of all that `restore` needs to go on bit for bit. They can be saved without pickle."""
+        scalars = {
+            "version": STATE_VERSION,
+            "rule": self.rule,
+            "sizes": [int(size) for size in self.sizes],
+            "step": float(self.step),
+            "updates": self._updates,
+            "generator": self._generator.bit_generator.state,
+        }
+        arrays = {name: array.copy() for name, array in self._arrays().items()}
+        return {"scalars": np.frombuffer(json.dumps(scalars).encode(), np.uint8), **arrays}
 
     def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
-        self._updates, self._generator.bit_generator.state = json.loads(state["random"].tobytes())
+        scalars = json.loads(state["scalars"].tobytes())
+        if scalars["version"] != STATE_VERSION:
+            raise Refusal("Another version of labctl saved this run's state. Resume it with that version.")
+        if (scalars["rule"], tuple(scalars["sizes"])) != (self.rule, self.sizes):
+            raise Refusal(
+                f"The saved state is of {scalars['rule']} on the sizes {tuple(scalars['sizes'])}, "
+                f"not of {self.rule} on {self.sizes}."
+            )
+        self.step, self._updates = scalars["step"], scalars["updates"]
+        self._generator.bit_generator.state = scalars["generator"]
         for name, array in self._arrays().items():
             array[...] = state[name]
+
+    def _arrays(self) -> dict[str, Floats]:
+        return {
+            f"{name}_{index}": array
+            for index, layer in enumerate(self._layers)
+            for name, array in layer.arrays().items()
+        }
+
+    def _error(self, forward: Forward, labels: Ints) -> Floats:
+        """The output error, scaled alike for every neuron, and 0 within the margin of the target."""
+        neuron = self.neuron
+        wanted = targets(labels, self.sizes[-1], neuron)
+        side = np.sign(wanted - neuron.mid)
+        wanted = wanted - side * recipes.TARGET_MARGIN * neuron.span
+        wanted = np.where((wanted - forward.outputs) * side > 0, wanted, forward.outputs)
+        unit = neuron.span * neuron.error_gain(np.array(neuron.centre))
+        return rules.output_error(forward, wanted, neuron) / unit
+
+    def _normalise(self) -> None:
+        """Keep |s| ≤ b for every input that a square-law layer could be given."""
+        if math.isinf(self.neuron.sum_limit):
+            return
+        for index, layer in enumerate(self._layers):
+            weights, biases = layer.weights_and_biases()
+            factors = shrink_factors(weights, biases, -1.0 if index else 0.0, 1.0, self.neuron)
+            if (factors < 1).any():
+                layer.set_weights(weights * factors[:, None], biases * factors)

@@ -17,7 +17,7 @@ def largest_sums(weights: Floats, biases: Floats, low: float, high: float) -> Fl
 
 
 def shrink_factors(weights: Floats, biases: Floats, low: float, high: float, neuron: Neuron) -> Floats:
-    """What to multiply each neuron's weights and bias by, so that no input can take its sum past the limit."""
+    """Factors for each neuron's weights and bias, after which no input takes its sum past the limit."""
     return 1 / np.maximum(1.0, largest_sums(weights, biases, low, high) / (HEADROOM * neuron.sum_limit))
 
 

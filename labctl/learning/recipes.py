@@ -1,29 +1,35 @@
-"""The optimiser's settings for each rule, in units that hold for any neuron and any data."""
+"""The optimiser's settings for each rule. docs/rules.md says how they were chosen."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Weights are counted in neuron widths per standard deviation of their input."""
+    """Sums are counted in neuron widths and inputs in standard deviations, so one recipe fits any valve."""
 
-    hidden_step: float = 0.2
-    output_step: float = 0.1
-    first_hidden: float = 1.0
-    """The spread of a hidden neuron's first sums."""
-    first_output: float = 0.5
-    slope_floor: float = 0.1
+    hidden_step: float
+    """How far one update moves a neuron's weight vector at first."""
+    output_step: float
+    hidden_decay: float
+    """The share of each weight that one update takes away at first."""
+    output_decay: float
+    first_hidden: float
+    """The length of a neuron's first weight vector."""
+    first_output: float
+    slope_floor: float
     """The least slope that the rule sees, as a share of the neuron's typical slope."""
-    momentum: float = 0.7
-    memory: float = 0.99
-    """Adam's β₂."""
-    decay: float = 0.0
-    adam: bool = True
 
 
 RECIPES = {
-    "backprop": Recipe(),
-    "local-dither": Recipe(),
-    "readout": Recipe(first_hidden=2.0),
-    "local": Recipe(hidden_step=1.0, output_step=0.1, first_hidden=0.3, slope_floor=0.3, adam=False),
+    "backprop": Recipe(0.7, 0.4, 0.01, 0.002, first_hidden=0.5, first_output=0.5, slope_floor=0.015),
+    "local-dither": Recipe(0.45, 0.4, 0.005, 0.002, first_hidden=0.35, first_output=0.3, slope_floor=0.015),
+    "local": Recipe(0.1, 0.2, 0.001, 0.001, first_hidden=1.0, first_output=0.5, slope_floor=0.15),
+    "readout": Recipe(0.0, 1.0, 0.0, 0.001, first_hidden=1.5, first_output=0.5, slope_floor=0.0),
 }
+
+FIRST_BIAS_SPREAD = 1.0  # centred neurons without biases are odd functions, which cannot learn XOR
+FINE_TUNING_STEP = 0.2
+SETTLING_UPDATES = 400  # past these, steps fall as 1/√updates, so that long runs are not noisy
+FULL_DECAY_ROWS = 100  # with more training rows, the decay falls as 1/√rows
+TARGET_MARGIN = 0.03  # of the span: an output this close to its target is right, as far as a bench can tell
+LOCAL_SATURATION = 0.28  # of the span: `local` pushes no hidden output further than this from mid level
