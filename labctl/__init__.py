@@ -1,1 +1,43 @@
 """Train optical neural networks with the hardware in the loop."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from labctl.bench import Bench, open_bench
+    from labctl.estimator import OpticalMLPClassifier
+    from labctl.runs import predict, resume, train
+    from labctl_calibration.response import fit_response
+    from labctl_drivers.errors import DeviceFault, Refusal
+
+__all__ = [
+    "Bench",
+    "DeviceFault",
+    "OpticalMLPClassifier",
+    "Refusal",
+    "fit_response",
+    "open_bench",
+    "predict",
+    "resume",
+    "train",
+]
+
+# Imported on first use, so that the command line starts quickly.
+_MODULES = {
+    "labctl.bench": ("Bench", "open_bench"),
+    "labctl.estimator": ("OpticalMLPClassifier",),
+    "labctl.runs": ("predict", "resume", "train"),
+    "labctl_calibration.response": ("fit_response",),
+    "labctl_drivers.errors": ("DeviceFault", "Refusal"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -103,6 +103,12 @@ class Rig:
             and not self.devices[str(shutter)].manual
         )
 
+    def forget(self) -> None:
+        """Assume nothing about the devices' state, so that everything is sent again."""
+        for memory in (self.shown, self.pictures, self.commanded):
+            memory.clear()
+        self.ready_at_s = self.clock.now()
+
     def close(self) -> None:
         for role, device in self.devices.items():
             try:

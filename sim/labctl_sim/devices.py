@@ -77,7 +77,6 @@ class SimulatedCameraSettings(CameraSettings):
 class SimulatedCamera(Simulated[SimulatedCameraSettings], Camera[SimulatedCameraSettings]):
     Settings = SimulatedCameraSettings
     _image: Image | None = None
-    _last: Image | None = None
     _ends_s = 0.0
 
     def connect(self) -> str:
@@ -87,7 +86,6 @@ class SimulatedCamera(Simulated[SimulatedCameraSettings], Camera[SimulatedCamera
             fixed_s or sensor.physics.min_exposure_s,
             fixed_s or sensor.physics.max_exposure_s,
         )
-        self._last = None
         return super().connect()
 
     def _set_exposure(self, exposure_s: float) -> float:
@@ -102,16 +100,16 @@ class SimulatedCamera(Simulated[SimulatedCameraSettings], Camera[SimulatedCamera
     def fetch(self) -> Image:
         self.clock.sleep(self._ends_s - self.clock.now())
         image, self._image = self._image, None
-        fail_at_s = self.world.physics.faults.fail_at_s
-        if fail_at_s is not None and self.world.now_s >= fail_at_s:
+        if self.world.is_past(self.world.physics.faults.fail_at_s):
             raise PassingFault(f"{self.role}: no frame arrived (injected)")
         fault = self._exchange()
-        if fault == "stale" and self._last is not None:
-            return self._last.copy()
+        sent = self.world.last_images
+        if fault == "stale" and self.role in sent:
+            return sent[self.role].copy()
         if image is None or fault in ("stale", "dropped"):
             raise PassingFault(f"{self.role}: no frame arrived")
-        self._last = np.full_like(image, self.full_scale) if fault == "saturated" else image
-        return self._last
+        sent[self.role] = np.full_like(image, self.full_scale) if fault == "saturated" else image
+        return sent[self.role]
 
 
 class SimulatedValve(Simulated[ValveSettings], LightValve[ValveSettings]):

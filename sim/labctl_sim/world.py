@@ -67,19 +67,26 @@ class World:
         self.fault_noise = draws.generator(self.physics.seed, f"faults {seed}")
         self.started_s = self.clock.now()
         self.controls = Controls()
+        self.last_images: dict[str, Image] = {}
+        self.calibrating = False
         self.queued: list[tuple[float, dict[str, Frame]]] = []
 
-    def reset(self, seed: int | None) -> None:
+    def reset(self, seed: int | None, calibrating: bool = False) -> None:
         """Go back to a dark bench at time 0, with the noise that `seed` draws."""
         if isinstance(self.clock, VirtualClock):
             self.clock.time_s = 0.0
         self._start(seed)
+        self.calibrating = calibrating
         for stage in self.stages:
             stage.reset()
 
     @property
     def now_s(self) -> float:
         return self.clock.now() - self.started_s
+
+    def is_past(self, fault_time_s: float | None) -> bool:
+        """Timed faults count from the start of a run. A calibration meets only those set for time 0."""
+        return fault_time_s is not None and fault_time_s <= (0 if self.calibrating else self.now_s)
 
     def show(self, role: str, frame: Frame) -> None:
         self._catch_up()
@@ -175,7 +182,7 @@ class World:
             jitter = self.noise.normal(1, self.physics.sources.jitter_rms, len(SHUTTER_OF))
             controls.jitter = dict(zip(SHUTTER_OF, jitter.tolist(), strict=True))
         faults, panels = self.physics.faults, self.stages[0].panels
-        if panels and not panels.bump_px and faults.bump_at_s is not None and now_s >= faults.bump_at_s:
+        if panels and not panels.bump_px and self.is_past(faults.bump_at_s):
             panels.realign(faults.bump_px)
         while self.queued and self.queued[0][0] <= now_s:
             due_s, frames = self.queued.pop(0)

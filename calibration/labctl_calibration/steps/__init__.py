@@ -1,0 +1,1 @@
+"""The steps of a calibration. Each has `measure`, which touches the bench, and `fit`, which does not."""

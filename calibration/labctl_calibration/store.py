@@ -1,0 +1,108 @@
+"""Calibrations as HDF5 files: raw measurements, fits and provenance."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, is_dataclass
+from pathlib import Path
+from typing import Any, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from labctl_calibration.design import Design
+from labctl_calibration.results import StageCalibration
+from labctl_drivers.errors import Refusal
+from labctl_drivers.files import replacing
+
+FORMAT = 1
+KIND = "labctl calibration"
+
+
+@dataclass
+class Calibration:
+    stages: list[StageCalibration]
+    about: dict[str, Any] = field(default_factory=dict)
+    """The bench file, device identities, time, versions and acceptance figures."""
+    file: Path | None = None
+
+
+def save(calibration: Calibration, path: Path) -> None:
+    import h5py
+
+    with replacing(path) as partial, h5py.File(partial, "w", libver=("v110", "v110")) as file:
+        file.attrs.update(kind=KIND, format=FORMAT)
+        _write(file, "about", np.frombuffer(json.dumps(calibration.about).encode(), np.uint8))
+        for number, known in enumerate(calibration.stages, 1):
+            fits = {step: getattr(known, step) for step in known.raw}
+            _write(file, f"stage{number}", {"design": known.design, "raw": known.raw, "fits": fits})
+    calibration.file = path
+
+
+def _write(parent: Any, name: str, value: Any) -> None:
+    if is_dataclass(value):
+        value = {part.name: getattr(value, part.name) for part in fields(value)}
+    if isinstance(value, dict):
+        group = parent.create_group(name, track_order=True)
+        for key, part in value.items():
+            _write(group, key, part)
+    elif np.ndim(value) and np.size(value):
+        parent.create_dataset(
+            name, data=value, compression="gzip", compression_opts=1, shuffle=True, fletcher32=True
+        )
+    else:
+        parent.attrs[name] = value
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import h5py
+
+    try:
+        with h5py.File(path, "r") as file:
+            if file.attrs["kind"] != KIND:
+                raise KeyError("kind")
+            if (version := int(file.attrs["format"])) > FORMAT:
+                raise Refusal(
+                    f"{path} has format {version}, and this labctl reads up to {FORMAT}: update labctl"
+                )
+            yield file
+    except Refusal:
+        raise
+    except (OSError, KeyError, ValueError, RuntimeError, TypeError) as error:
+        cause = (
+            "there is no such file" if not path.exists() else "it is cut short, corrupt or of another kind"
+        )
+        raise Refusal(
+            f"cannot read the calibration {path}: {cause}. `labctl calibrate` makes a new one"
+        ) from error
+
+
+def read_about(path: Path) -> dict[str, Any]:
+    with _opened(path) as file:
+        return dict(json.loads(file["about"][()].tobytes()))
+
+
+def load(path: Path) -> Calibration:
+    with _opened(path) as file:
+        return Calibration(
+            [_stage(file[name]) for name in sorted(file) if name.startswith("stage")], read_about(path), path
+        )
+
+
+def _stage(group: Any) -> StageCalibration:
+    raw = _read(group, "raw", dict[str, dict[str, np.ndarray]])
+    known = StageCalibration(_read(group, "design", Design), raw)
+    kinds = get_type_hints(StageCalibration)
+    for step in raw:
+        setattr(known, step, _read(group["fits"], step, kinds[step]))
+    return known
+
+
+def _read(parent: Any, name: str, kind: Any) -> Any:
+    if isinstance(kind, type) and is_dataclass(kind):
+        return kind(**{key: _read(parent[name], key, part) for key, part in get_type_hints(kind).items()})
+    if get_origin(kind) is dict:
+        group = parent[name]
+        return {key: _read(group, key, get_args(kind)[1]) for key in (*group, *group.attrs)}
+    value = parent.attrs[name] if name in parent.attrs else parent[name][()]
+    return kind(value) if kind in (bool, int, float) else np.asarray(value)

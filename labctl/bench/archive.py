@@ -1,0 +1,40 @@
+"""The calibration store: a folder for each bench, in which no file is ever replaced."""
+
+import hashlib
+from datetime import UTC, datetime
+from pathlib import Path
+
+from labctl.benchfile import BenchFile
+from labctl.home import home
+
+
+def folder_for(file: BenchFile, fingerprint: str) -> Path:
+    """A simulated bench with faults that a calibration would meet has a folder of its own."""
+    faults = file.simulation.faults
+    met = faults.model_dump(exclude_defaults=True, exclude={"fail_at_s", "bump_at_s", "bump_px"})
+    if faults.bump_at_s is not None and faults.bump_at_s <= 0:
+        met["bump_px"] = faults.bump_px
+    suffix = f"-{hashlib.sha256(repr(met).encode()).hexdigest()[:8]}" if met and file.simulated else ""
+    return home() / "calibrations" / f"{fingerprint}{suffix}"
+
+
+def newest(folder: Path) -> Path | None:
+    return max(folder.glob("[0-9]*.h5"), default=None)
+
+
+def new_path(folder: Path) -> Path:
+    """Numbered, so that a clock that is set back cannot bring an old calibration to the front."""
+    last = newest(folder)
+    number = int(last.name.partition("-")[0]) + 1 if last else 1
+    return folder / f"{number:05d}-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.h5"
+
+
+def made_at(name: str) -> str:
+    """The time in a stored calibration's name, as text that sorts."""
+    return name.partition("-")[2]
+
+
+def all_newest() -> list[Path]:
+    """Each bench's current calibration, the latest first."""
+    paths = filter(None, map(newest, (home() / "calibrations").glob("*")))
+    return sorted(paths, key=lambda path: made_at(path.name), reverse=True)

@@ -1,0 +1,187 @@
+"""What every bench offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from labctl.bench.engine import Engine, Layer
+from labctl.bench.method import Method, Room, choose_method
+from labctl.benchfile import BenchFile
+from labctl.learning.neurons import Neuron
+from labctl_calibration.design import Design, require_optics
+from labctl_drivers.arrays import Floats
+from labctl_drivers.errors import Refusal
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class CalibrationSummary:
+    """Errors are on patterns that the fit never saw. A figure that a bench cannot measure is None."""
+
+    file: Path | None
+    measured: bool
+    """False if a stored calibration was loaded."""
+    figures: Mapping[str, Any]
+
+    @property
+    def product_error_percent(self) -> float | None:
+        return self.figures.get("product_error_percent")
+
+    @property
+    def valve_error_percent(self) -> float | None:
+        return self.figures.get("valve_error_percent")
+
+
+class Bench(ABC):
+    """Use it in a `with` block, which leaves the bench safe."""
+
+    def __init__(self, file: BenchFile, designs: list[Design]) -> None:
+        self.file, self.designs = file, designs
+        self.identities: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Make the bench safe and release it."""
+
+    @property
+    @abstractmethod
+    def frames(self) -> int:
+        """Frames so far, calibration included."""
+
+    @property
+    def seconds(self) -> float:
+        """The bench's clock: virtual on a simulated bench."""
+        return 0.0
+
+    @property
+    def fingerprint(self) -> str:
+        return self.file.fingerprint(self.identities)
+
+    @abstractmethod
+    def calibrate(
+        self, steps: Collection[str] = (), *, force: bool = False, progress: Progress | None = None
+    ) -> CalibrationSummary:
+        """Load a valid stored calibration, or else measure one. `force`, or naming `steps`, measures anyway."""
+
+    def peek_calibration(self) -> bool:
+        """Learn the bench's room and timing if that takes no real frame, and say whether they are known."""
+        return True
+
+    def multiply(self, weights: ArrayLike, inputs: ArrayLike) -> Floats:
+        """(J, I) and (B, I), from 0 to 1 (from −1 on a coherent bench), to the measured (B, J) products."""
+        matrix, batch = _operands(weights, inputs)
+        self._check_range("weights", matrix)
+        self._check_range("inputs", batch)
+        self.method(sums="optical", folded=True).check_fit((matrix.shape[1], 1))
+        with self.working():
+            return self._multiply(matrix, batch)
+
+    def layer(
+        self,
+        weights: ArrayLike,
+        biases: ArrayLike,
+        inputs: ArrayLike,
+        *,
+        encoding: str | None = None,
+        sums: str | None = None,
+        minimum: str = "neuron",
+    ) -> Floats:
+        """Signed (J, I) weights, (J,) biases θ and (B, I) inputs to the (B, J) activations S(W·a − θ)."""
+        matrix, batch = _operands(weights, inputs)
+        thresholds = _numbers("biases", biases, 1)
+        if len(thresholds) != len(matrix):
+            raise Refusal(f"there are {len(matrix)} rows of weights but {len(thresholds)} biases")
+        self._check_range("inputs", batch)
+        self.method(encoding, sums, minimum, folded=True).check_fit((matrix.shape[1], 1))
+        with self.working():
+            engine = self.engine(self.method(encoding, sums, minimum, folded=True))
+            return engine.layers([Layer(matrix, thresholds, batch)])[0][1]
+
+    def _check_range(self, name: str, values: Floats) -> None:
+        least = -1 if self.designs[0].coherent else 0
+        if values.size and not least - 0.05 <= values.min() <= values.max() <= 1.05:
+            raise Refusal(f"{name} must lie between {least} and 1, not {values.min():g} to {values.max():g}")
+
+    def method(
+        self,
+        encoding: str | None = None,
+        sums: str | None = None,
+        minimum: str = "neuron",
+        folded: bool = False,
+    ) -> Method:
+        """How this bench would compute a layer. It moves no device."""
+        for design in self.designs:
+            require_optics(design)
+        return choose_method(self.designs[0], self._rooms()[: 1 if folded else None], encoding, sums, minimum)
+
+    def _rooms(self) -> tuple[Room, ...]:
+        return tuple(Room(design.slots, design.cells) for design in self.designs)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Calibrated and lit inside. An error leaves the bench safe."""
+        yield
+
+    @abstractmethod
+    def _multiply(self, weights: Floats, inputs: Floats) -> Floats: ...
+
+    @abstractmethod
+    def engine(self, method: Method, neuron: Neuron | None = None) -> Engine:
+        """For use inside `working`. `neuron` is what the host thresholds with, if it does."""
+
+    @abstractmethod
+    def begin(self, seed: int) -> None:
+        """Start a run with a drift check. A simulated bench starts its clock and noise from the seed."""
+
+    @property
+    @abstractmethod
+    def check_frames(self) -> int:
+        """The frames of one drift check."""
+
+    @abstractmethod
+    def frames_until_check(self) -> int: ...
+
+    def frame_seconds(self, method: Method) -> float:
+        return 0.0
+
+    def health(self) -> dict[str, float]:
+        """Drift corrections and counts of trouble since `begin`."""
+        return {}
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """Opaque arrays from which `restore` carries on exactly."""
+
+    @abstractmethod
+    def restore(self, state: Mapping[str, Any], calibration: Path | None) -> None: ...
+
+
+def _numbers(name: str, values: ArrayLike, dimensions: int) -> Floats:
+    try:
+        array = np.array(values, dtype=float, ndmin=dimensions)
+    except (TypeError, ValueError) as error:
+        raise Refusal(f"{name} must be an array of numbers: {error}") from error
+    if array.ndim != dimensions or not np.isfinite(array).all():
+        raise Refusal(f"{name} must be a {dimensions}-dimensional array of finite numbers")
+    return array
+
+
+def _operands(weights: ArrayLike, inputs: ArrayLike) -> tuple[Floats, Floats]:
+    matrix, batch = _numbers("weights", weights, 2), _numbers("inputs", inputs, 2)
+    if matrix.shape[1] != batch.shape[1] or not matrix.size or not batch.size:
+        raise Refusal(
+            f"weights (J, I) and inputs (B, I) must share I and not be empty: they are {matrix.shape} and {batch.shape}"
+        )
+    return matrix, batch

@@ -1,0 +1,102 @@
+"""Batches in flight. The trainer submits and collects, and cannot tell which bench it has."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from labctl.bench.method import Method, layer_shapes
+from labctl.learning.network import Forward, Network
+from labctl.learning.neurons import Neuron
+from labctl_drivers.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """One layer's work for one batch."""
+
+    weights: Floats
+    biases: Floats
+    inputs: Floats
+
+
+@dataclass(eq=False)
+class Job:
+    """A batch on its way through the network."""
+
+    network: Network
+    activations: list[Floats]
+    sums: list[Floats] = field(default_factory=list)
+
+    @property
+    def done(self) -> bool:
+        return len(self.sums) == len(self.network.weights)
+
+    @property
+    def next_layer(self) -> Layer:
+        depth = len(self.sums)
+        return Layer(self.network.weights[depth], self.network.biases[depth], self.activations[depth])
+
+    def record(self, sums: Floats, activations: Floats) -> None:
+        self.sums.append(sums)
+        self.activations.append(activations)
+
+    def result(self) -> Forward:
+        return Forward(tuple(self.activations), tuple(self.sums))
+
+
+class Engine(ABC):
+    """Moves in ticks: each batch advances one layer, one behind the batch before, and all share the frames."""
+
+    def __init__(self, method: Method, neuron: Neuron) -> None:
+        self.method, self.neuron = method, neuron
+        self.in_flight: deque[Job] = deque()
+
+    @abstractmethod
+    def layers(self, layers: Sequence[Layer]) -> list[tuple[Floats, Floats]]:
+        """For each layer, its (B, J) sums W·a − θ and its activations."""
+
+    @abstractmethod
+    def signed_sums(self, weights: Floats, signs: Floats) -> Floats:
+        """W·z for z = ±1, measured."""
+
+    def submit(self, network: Network, inputs: Floats) -> None:
+        self.in_flight.append(Job(network, [inputs]))
+
+    def collect(self) -> Job:
+        """The oldest batch, once it has passed every layer."""
+        while not self.in_flight[0].done:
+            jobs = list(self.in_flight)
+            self.advance(
+                [job for ahead, job in zip([None, *jobs], jobs, strict=False) if _may_move(job, ahead)]
+            )
+        return self.in_flight.popleft()
+
+    def forward(self, network: Network, inputs: Floats) -> Forward:
+        """One batch by itself. Those in flight wait."""
+        job = Job(network, [inputs])
+        while not job.done:
+            self.advance([job])
+        return job.result()
+
+    def advance(self, jobs: Sequence[Job]) -> None:
+        for job, result in zip(jobs, self.layers([job.next_layer for job in jobs]), strict=True):
+            job.record(*result)
+
+    def frames_to_drain(self, sizes: Sequence[int], patterns: int, more: int = 0) -> int:
+        """The frames until the batches in flight, and `more` submitted now, are all done."""
+        depths = [len(job.sums) for job in self.in_flight] + [0] * more
+        if self.method.cascade:
+            return len(depths) * self.method.pass_frames(sizes, patterns)
+        shapes, frames = layer_shapes(sizes, patterns), 0
+        while depths := [depth for depth in depths if depth < len(shapes)]:
+            moving = [ahead > depth for ahead, depth in zip([len(shapes), *depths], depths, strict=False)]
+            frames += self.method.frames(
+                shapes[depth] for depth, moves in zip(depths, moving, strict=True) if moves
+            )
+            depths = [depth + moves for depth, moves in zip(depths, moving, strict=True)]
+        return frames
+
+
+def _may_move(job: Job, ahead: Job | None) -> bool:
+    return not job.done and (ahead is None or len(ahead.sums) > len(job.sums))

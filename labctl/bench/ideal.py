@@ -1,0 +1,80 @@
+"""Exact arithmetic behind the bench interface. It counts the frames that a folded bench would need."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labctl.bench.base import Bench, CalibrationSummary, Progress
+from labctl.bench.engine import Engine, Layer
+from labctl.bench.method import Method
+from labctl.benchfile import BenchFile
+from labctl.learning.network import weighted_sums
+from labctl.learning.neurons import Neuron, ShiftedSigmoid
+from labctl_calibration.design import stage_designs
+from labctl_drivers.arrays import Floats
+
+FULL_BENCH = ("input_panel", "weight_panel", "sum_camera", "valve_camera")
+
+
+class IdealBench(Bench):
+    check_frames = 2
+
+    def __init__(self, file: BenchFile) -> None:
+        super().__init__(file, stage_designs(file.lenslets, FULL_BENCH))
+        self._frames = self._checked_at = 0
+
+    @property
+    def frames(self) -> int:
+        return self._frames
+
+    def count(self, frames: int) -> None:
+        if self.frames_until_check() <= 0:
+            self.begin(0)
+        self._frames += frames
+
+    def calibrate(
+        self, steps: Collection[str] = (), *, force: bool = False, progress: Progress | None = None
+    ) -> CalibrationSummary:
+        figures = {
+            "frames": 0,
+            "bench_seconds": 0.0,
+            "product_error_percent": 0.0,
+            "valve_error_percent": 0.0,
+        }
+        return CalibrationSummary(None, False, figures)
+
+    def _multiply(self, weights: Floats, inputs: Floats) -> Floats:
+        self.count(-(-len(weights) * len(inputs) // self.designs[0].slots))
+        return inputs @ weights.T
+
+    def engine(self, method: Method, neuron: Neuron | None = None) -> Engine:
+        return ExactEngine(self, method, neuron or ShiftedSigmoid())
+
+    def begin(self, seed: int) -> None:
+        self._checked_at = self._frames = self._frames + self.check_frames
+
+    def frames_until_check(self) -> int:
+        return self._checked_at + self.file.calibration.check_every_frames - self._frames
+
+    def state(self) -> dict[str, Any]:
+        return {"frames": np.array([self._frames, self._checked_at])}
+
+    def restore(self, state: Mapping[str, Any], calibration: Path | None) -> None:
+        self._frames, self._checked_at = state["frames"].tolist()
+
+
+class ExactEngine(Engine):
+    def __init__(self, bench: IdealBench, method: Method, neuron: Neuron) -> None:
+        super().__init__(method, neuron)
+        self.bench = bench
+
+    def layers(self, layers: Sequence[Layer]) -> list[tuple[Floats, Floats]]:
+        self.bench.count(self.method.frames((len(layer.inputs), *layer.weights.shape) for layer in layers))
+        sums = [weighted_sums(layer.weights, layer.biases, layer.inputs) for layer in layers]
+        return [(each, self.neuron(each)) for each in sums]
+
+    def signed_sums(self, weights: Floats, signs: Floats) -> Floats:
+        self.bench.count(self.method.sum_frames([(len(signs), *weights.shape)]))
+        return signs @ weights.T

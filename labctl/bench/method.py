@@ -1,0 +1,129 @@
+"""Which steps of a layer are optical on a given bench, and what they cost in frames."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from labctl.learning.compensation import Minimum
+from labctl_calibration.design import Design
+from labctl_drivers.errors import Refusal
+
+Encoding = Literal["compensated", "differential", "signed"]
+Sums = Literal["optical", "host"]
+
+MOST_PARTIAL_SUMS = 16
+MOST_LAYERS = 16
+LayerShape = tuple[int, int, int]
+"""Patterns, neurons and inputs."""
+
+
+@dataclass(frozen=True)
+class Room:
+    """How much one stage holds."""
+
+    slots: int
+    cells: int
+
+
+@dataclass(frozen=True)
+class Method:
+    encoding: Encoding
+    optical_sums: bool
+    valve: bool
+    minimum: Minimum
+    rooms: tuple[Room, ...]
+    """One for a folded bench, two for a cascade."""
+    one_panel: bool = False
+
+    @property
+    def cascade(self) -> bool:
+        return len(self.rooms) > 1
+
+    @property
+    def slots(self) -> int:
+        return self.rooms[0].slots
+
+    def parts(self, inputs: int) -> int:
+        """The lenslets that share one sum. The always-lit cell counts as an input."""
+        return math.ceil((inputs + (self.encoding == "compensated")) / self.rooms[0].cells)
+
+    def sum_frames(self, layers: Sequence[LayerShape]) -> int:
+        lenslets = sum(patterns * neurons * self.parts(inputs) for patterns, neurons, inputs in layers)
+        return math.ceil(lenslets * (2 if self.encoding == "differential" else 1) / self.slots)
+
+    def frames(self, layers: Iterable[LayerShape]) -> int:
+        """For layers that share their frames."""
+        layers = list(layers)
+        valve_frames = math.ceil(sum(patterns * neurons for patterns, neurons, _ in layers) / self.slots)
+        return self.optical_sums * self.sum_frames(layers) + self.valve * valve_frames
+
+    def pass_frames(self, sizes: Sequence[int], patterns: int) -> int:
+        """For one batch alone through the whole network."""
+        if self.cascade:
+            return patterns * (2 + self.optical_sums)
+        return sum(self.frames([layer]) for layer in layer_shapes(sizes, patterns))
+
+    def check_fit(self, sizes: Sequence[int]) -> None:
+        """Refuse a network that the bench cannot hold, and name the largest that it can."""
+        most = [MOST_PARTIAL_SUMS * self.rooms[0].cells - 1] * min(len(sizes), MOST_LAYERS + 1)
+        if self.cascade:
+            most = [self.rooms[0].cells - 1, min(self.rooms[1].cells - 1, self.slots), self.rooms[1].slots]
+        if len(sizes) != len(most) or any(size > limit for size, limit in zip(sizes, most, strict=True)):
+            layers = "exactly one hidden layer" if self.cascade else f"up to {MOST_LAYERS} layers"
+            raise Refusal(
+                f"a {topology(sizes)} network does not fit this bench, which takes {layers}. "
+                f"The largest that fits is {topology(most)}"
+            )
+
+    def steps(self, sizes: Sequence[int]) -> dict[str, str]:
+        """Where each step of a layer happens."""
+        where = {True: "optical", False: "host"}
+        steps = {
+            "products": where[self.optical_sums and not self.one_panel],
+            "sums": where[self.optical_sums],
+            "subtraction": where[self.valve or self.encoding == "signed"],
+            "thresholds": "square law optical, tanh host" if self.encoding == "signed" else where[self.valve],
+            "between_layers": where[self.cascade],
+        }
+        if any(self.parts(inputs) > 1 for inputs in sizes[:-1]):
+            steps |= {"partial_sums": "host", "subtraction": "host"}
+        return steps
+
+
+def topology(sizes: Sequence[int]) -> str:
+    return "-".join(map(str, sizes))
+
+
+def layer_shapes(sizes: Sequence[int], patterns: int) -> list[LayerShape]:
+    return [(patterns, neurons, inputs) for inputs, neurons in zip(sizes, sizes[1:], strict=False)]
+
+
+def choose_method(
+    design: Design, rooms: tuple[Room, ...], encoding: str | None, sums: str | None, minimum: str
+) -> Method:
+    """What was asked for or, where nothing was, the most optical way that the bench allows."""
+    for name, value, options in (
+        ("encoding", encoding, (None, "compensated", "differential")),
+        ("sums", sums, (None, "optical", "host")),
+        ("minimum", minimum, ("neuron", "global")),
+    ):
+        if value not in options:
+            raise Refusal(f"{name} must be {' or '.join(filter(None, options))}, not {value!r}")
+    if design.coherent and encoding:
+        raise Refusal("a coherent bench shows signed weights as they are, so it takes no encoding")
+    if len(rooms) > 1 and encoding == "differential":
+        raise Refusal("a cascade passes light from valve to valve, so it needs the compensated encoding")
+    chosen: Encoding = (
+        "signed" if design.coherent else "differential" if encoding == "differential" else "compensated"
+    )
+    optical_sums = design.has_sum_camera if sums is None else sums == "optical"
+    valve = design.has_valve and chosen == "compensated"
+    if not design.has_sum_camera and (optical_sums or not valve):
+        raise Refusal("optical sums and the differential encoding need a sum_camera, and this bench has none")
+    if not (optical_sums or valve):
+        raise Refusal(
+            "with sums on the host and no valve in use, nothing would be optical: use the ideal bench"
+        )
+    least: Minimum = "global" if minimum == "global" else "neuron"
+    return Method(chosen, optical_sums, valve, least, rooms, one_panel=not design.has_input_panel)

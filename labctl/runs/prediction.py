@@ -1,0 +1,59 @@
+"""Classifying new rows with a finished run."""
+
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from labctl.bench import Bench, open_bench
+from labctl.benchfile import BenchFile, parse_bench
+from labctl.data import Scaling, read_features
+from labctl.learning.network import Network, classify
+from labctl.runs.folder import RunFolder
+from labctl.training import TrainSettings
+from labctl.training.setup import host_neuron
+from labctl_drivers.arrays import Floats, Ints
+
+BATCH_ROWS = 4096
+
+
+def predict(
+    run_dir: str | PathLike[str],
+    file: str | PathLike[str],
+    bench: str | PathLike[str] | BenchFile | None = None,
+    *,
+    bench_seed: int | None = None,
+) -> list[str]:
+    """The class of each row of a file, on the run's own bench unless another is given."""
+    folder = RunFolder(run_dir)
+    record, network = folder.read_record(), folder.read_weights()
+    features = Scaling.from_dict(record["data"]["scaling"]).apply(
+        read_features(Path(file), record["data"]["schema"])
+    )
+    carried = {name: record["resolved"][name] for name in ("neuron", "alpha", "bias")}
+    settings = TrainSettings.of(
+        **(record["settings"] if bench is None else {"rule": record["settings"]["rule"]}) | carried
+    )
+    with open_bench(
+        bench or parse_bench(record["bench_file"], source=str(folder.record_file)), bench_seed
+    ) as opened:
+        labels = forward_all(opened, settings, network, features)[0]
+    return [record["data"]["class_names"][label] for label in labels]
+
+
+def forward_all(
+    bench: Bench, settings: TrainSettings, network: Network, features: Floats
+) -> tuple[Ints, Floats]:
+    """The class and the outputs of each row of scaled features."""
+    neuron = host_neuron(bench, settings)
+    bench.method(settings.encoding, settings.sums, settings.minimum).check_fit(network.sizes)
+    with bench.working():
+        bench.begin(settings.seed)
+        engine = bench.engine(bench.method(settings.encoding, settings.sums, settings.minimum), neuron)
+        rows = max(min(BATCH_ROWS, 100 * engine.method.slots // sum(network.sizes[1:])), 1)
+        batches = [
+            engine.forward(network, features[start : start + rows]).outputs
+            for start in range(0, len(features), rows)
+        ]
+    outputs = np.vstack([np.zeros((0, network.sizes[-1])), *batches])
+    return classify(outputs, engine.neuron), outputs

@@ -1,0 +1,118 @@
+"""A run under way: checkpoints, metrics, the log, and the result."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from labctl.bench.method import topology
+from labctl.learning.network import weighted_sums
+from labctl.runs.folder import RunFolder, write_arrays
+from labctl.runs.stopping import Stopped, stop_on_ctrl_c
+from labctl.runs.watching import Watcher
+from labctl.training import Trainer
+from labctl.training.packing import numbered, under, weights_sha256
+
+CHECKPOINT_S = 2.0
+
+log = logging.getLogger("labctl.run")
+
+
+@contextmanager
+def logging_to(folder: RunFolder) -> Iterator[None]:
+    handler = logging.FileHandler(folder.log_file, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger = logging.getLogger("labctl")
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        handler.close()
+
+
+class Run:
+    def __init__(
+        self, folder: RunFolder, record: dict[str, Any], trainer: Trainer, watchers: Sequence[Watcher]
+    ) -> None:
+        self.folder, self.record, self.trainer, self.watchers = folder, record, trainer, watchers
+        self.stop = threading.Event()
+        """Set it to stop at the next safe point."""
+
+    def checkpoint(self) -> None:
+        arrays = under("trainer", self.trainer.state()) | under("bench", self.trainer.bench.state())
+        write_arrays(
+            self.folder.checkpoint_file, arrays | {"metrics_bytes": self.folder.metrics_file.stat().st_size}
+        )
+
+    def to_the_end(self) -> dict[str, Any]:
+        """A fault leaves the last checkpoint as it is: what came after it may rest on a bad frame."""
+        due = time.monotonic()
+        with stop_on_ctrl_c(self.stop):
+            while not self.trainer.tally.finished:
+                if self.stop.is_set() or time.monotonic() >= due:
+                    self.checkpoint()
+                    due = time.monotonic() + CHECKPOINT_S
+                if self.stop.is_set():
+                    raise Stopped(f"stopped after {self.trainer.tally.frames} frames, with the bench safe")
+                if row := self.trainer.advance():
+                    self.folder.append_metrics(row)
+                for watcher in self.watchers:
+                    watcher.moved(self)
+            self.checkpoint()
+            return self._conclude()
+
+    def _conclude(self) -> dict[str, Any]:
+        trainer, tally, setup = self.trainer, self.trainer.tally, self.trainer.setup
+        self.folder.write_weights(trainer.network)
+        write_arrays(self.folder.scores_file, self._scores())
+        health = trainer.bench.health()
+        result = {
+            "train_error_percent": trainer.error_percent("train"),
+            "test_error_percent": trainer.error_percent("test"),
+            "epochs": round(trainer.epochs, 2),
+            "frames": tally.frames,
+            "bench_seconds": round(tally.seconds, 2),
+            "scoring_frames": tally.scoring_frames,
+            "scoring_bench_seconds": round(tally.scoring_seconds, 2),
+            "calibration_frames": self.record["calibration_frames"],
+            "weights_sha256": weights_sha256(trainer.network),
+            "network": topology(setup.sizes),
+            "rule": setup.settings.rule,
+            "bench": trainer.bench.file.name,
+            "simulated": trainer.bench.file.simulated,
+            "steps": self.record["steps"],
+            "stopped_early": tally.stopped_early,
+            "weights_from_step": tally.best_step,
+            "undelivered": health.get("undelivered", 0),
+            "sums_past_bias": tally.sums_past_bias,
+            "retries": health.get("retries", 0),
+        }
+        self.record |= {"result": result, "finished": datetime.now(UTC).isoformat()}
+        self.folder.write_record(self.record)
+        return result
+
+    def _scores(self) -> dict[str, Any]:
+        """Each split's predictions, and for one batch the measured sums and activations beside the exact."""
+        trainer, scores = self.trainer, {}
+        for name in ("train", "test"):
+            scores |= {
+                f"{name}_labels": trainer.scored_split(name).labels,
+                f"{name}_predicted": trainer.predictions[name],
+            }
+        if job := trainer.latest:
+            exact = list(map(weighted_sums, job.network.weights, job.network.biases, job.activations))
+            scores |= numbered("measured_sums", job.sums) | numbered("exact_sums", exact)
+            scores |= numbered("measured_activations", job.activations[1:])
+            scores |= numbered(
+                "exact_activations", [trainer.engine.neuron(np.asarray(sums)) for sums in exact]
+            )
+        return scores

@@ -1,0 +1,167 @@
+"""Everything about a run that is decided before its first frame."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from labctl.bench import Bench
+from labctl.bench.method import Method, layer_shapes, topology
+from labctl.learning.defaults import Plan, plan, square_law_for
+from labctl.learning.neurons import Neuron, SquareLaw, Tanh
+from labctl.training.settings import TrainSettings
+from labctl_drivers.errors import Refusal
+
+SCORING_FRAMES = 8
+"""Rows are scored in batches of about this many frames a phase, with a safe point after each."""
+MOST_SCORED_TRAINING_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: TrainSettings
+    sizes: tuple[int, ...]
+    rows: Mapping[str, int]
+    """In the train, validation and test splits."""
+    method: Method
+    neuron: Neuron | None
+    """What the host thresholds with, if not the default."""
+    plan: Plan
+    batch_size: int
+    check_frames: int
+    check_every_frames: int
+    exact: bool
+
+    @property
+    def steps(self) -> int | None:
+        """None if only the frame budget ends the run."""
+        if self.settings.max_frames and not self.settings.epochs:
+            return None
+        return math.ceil((self.settings.epochs or self.plan.epochs) * self.rows["train"] / self.batch_size)
+
+    @property
+    def dither_frames(self) -> int:
+        if self.settings.dither_sums == "host":
+            return 0
+        return self.method.sum_frames(layer_shapes(self.sizes, self.batch_size)[-1:])
+
+    @property
+    def lone_step_frames(self) -> int:
+        return self.method.pass_frames(self.sizes, self.batch_size) + self.dither_frames
+
+    @property
+    def step_frames(self) -> int:
+        """Once the pipeline is full."""
+        if self.plan.in_flight == 1 or self.method.cascade:
+            return self.lone_step_frames
+        return self.method.frames(layer_shapes(self.sizes, self.batch_size)) + self.dither_frames
+
+    @property
+    def scoring_rows(self) -> int:
+        if self.method.cascade:
+            return SCORING_FRAMES // 2
+        return max(SCORING_FRAMES * self.method.slots // sum(self.sizes[1:]), 1)
+
+    def scoring_frames(self, rows: int) -> int:
+        batches, rest = divmod(rows, self.scoring_rows)
+        return batches * self.method.pass_frames(self.sizes, self.scoring_rows) + self.method.pass_frames(
+            self.sizes, rest
+        )
+
+    @property
+    def scored_rows(self) -> dict[str, int]:
+        """What the final scoring takes."""
+        return {"train": min(self.rows["train"], MOST_SCORED_TRAINING_ROWS), "test": self.rows["test"]}
+
+    @property
+    def final_scoring_frames(self) -> int:
+        return sum(map(self.scoring_frames, self.scored_rows.values()))
+
+    @property
+    def validation_frames(self) -> int:
+        return self.scoring_frames(self.rows["validation"])
+
+    @cached_property
+    def validations(self) -> int:
+        budget = min((self.steps or math.inf) * self.step_frames, self.settings.max_frames or math.inf)
+        return self.plan.validation_count(int(budget), self.validation_frames)
+
+    @cached_property
+    def frames(self) -> int:
+        """The frames of training, validation and drift checks, if nothing stops the run early."""
+        budget = self.settings.max_frames
+        if self.steps is None:
+            return budget or 0
+        work = (
+            self.lone_step_frames
+            + (self.steps - 1) * self.step_frames
+            + self.validations * self.validation_frames
+        )
+        frames = work + math.ceil(work / self.check_every_frames) * self.check_frames
+        return min(frames, budget or frames)
+
+    def describe(self) -> dict[str, Any]:
+        """What was decided for the user, for a run's record."""
+        neuron = self.neuron
+        square_law = neuron if isinstance(neuron, SquareLaw) else None
+        return {
+            "network": topology(self.sizes),
+            "encoding": self.method.encoding,
+            "neuron": "square-law" if square_law else "tanh" if neuron else "sigmoid",
+            "alpha": square_law and square_law.alpha,
+            "bias": square_law and square_law.bias,
+            "batch_size": self.batch_size,
+            "in_flight": self.plan.in_flight,
+            "default_epochs": self.plan.epochs,
+            "validations": self.validations,
+        }
+
+    def optical_steps(self) -> dict[str, str]:
+        steps = self.method.steps(self.sizes)
+        if self.settings.rule == "local-dither":
+            steps["dither_sums"] = self.settings.dither_sums
+        return dict.fromkeys(steps, "exact") if self.exact else steps
+
+
+def prepare(bench: Bench, settings: TrainSettings, sizes: tuple[int, ...], rows: Mapping[str, int]) -> Setup:
+    """Refuse what the bench cannot do. No device moves."""
+    method = bench.method(settings.encoding, settings.sums, settings.minimum)
+    method.check_fit(sizes)
+    if settings.dither_sums == "optical" and (
+        settings.rule != "local-dither" or method.cascade or not method.optical_sums
+    ):
+        raise Refusal(
+            "optical dither sums need the local-dither rule, optical sums, and a folded or coherent bench"
+        )
+    defaults = plan(settings.rule, sizes, rows["train"], 0 if method.cascade else method.slots)
+    setup = Setup(
+        settings,
+        sizes,
+        rows,
+        method,
+        host_neuron(bench, settings),
+        defaults,
+        min(settings.batch_size or defaults.batch_size, rows["train"]),
+        bench.check_frames,
+        bench.file.calibration.check_every_frames,
+        bench.file.ideal,
+    )
+    if settings.max_frames and settings.max_frames < (least := setup.lone_step_frames + setup.check_frames):
+        raise Refusal(f"{settings.max_frames} frames are too few: the drift check and one step take {least}")
+    return setup
+
+
+def host_neuron(bench: Bench, settings: TrainSettings) -> Neuron | None:
+    natural = "square-law" if bench.designs[0].coherent else "sigmoid"
+    chosen = settings.neuron or natural
+    if chosen != natural and not bench.file.ideal:
+        raise Refusal(
+            f"this bench cannot have {chosen} neurons: square-law needs a coherent bench, and ideal takes any"
+        )
+    if chosen == "square-law":
+        default = square_law_for(settings.rule)
+        return SquareLaw(settings.alpha or default.alpha, settings.bias or default.bias)
+    if settings.alpha or settings.bias:
+        raise Refusal("alpha and bias belong to square-law neurons")
+    return Tanh() if chosen == "tanh" else None
