@@ -1,8 +1,14 @@
+import functools
+import json
 import os
 from pathlib import Path
 
 import pytest
+import tomli_w
 from hypothesis import settings
+
+from labctl.benchfile import merge
+from labctl.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -23,3 +29,42 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("set LABCTL_TEST_DATA to a folder with the public data sets (see CONTRIBUTING.md)")
     return folder
+
+
+TINY_BENCH = {
+    "base": "sim",
+    "lenslets": {"columns": 6, "rows": 4, "pitch_px": 34},
+    "devices": {role: {"width": 256, "height": 192} for role in ("input_panel", "weight_panel")},
+    "simulation": {"cameras": {"width": 240, "height": 180}},
+}
+
+
+@pytest.fixture(scope="session")
+def bench_file(tmp_path_factory):
+    """Write a bench file from tables, which are laid over one another."""
+
+    def write(*tables):
+        path = tmp_path_factory.mktemp("bench") / "bench.toml"
+        path.write_text(tomli_w.dumps(functools.reduce(merge, tables)), encoding="utf-8")
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def tiny_bench(bench_file):
+    """The reference bench's faults on 6×4 lenslets, which calibrate quickly. Keywords are top-level keys."""
+    return lambda **changes: bench_file(TINY_BENCH, changes)
+
+
+@pytest.fixture
+def run_labctl(capsys):
+    """Run a command in this process. Returns the exit code, the output (parsed if JSON) and the messages."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ending:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return ending.value.code, json.loads(out) if out and "--json" in arguments else out, err
+
+    return run
