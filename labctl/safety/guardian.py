@@ -10,16 +10,11 @@ import signal
 import sys
 import threading
 from datetime import datetime
-from typing import Any
 
 from labctl.home import home
 from labctl.safety.locks import guardian_locks
-from labctl.safety.shutdown import Outcome, shut_down
-from labctl_drivers.clock import WallClock
-from labctl_drivers.devices import Device
+from labctl.safety.shutdown import Outcome, build_device, shut_down
 from labctl_drivers.errors import LabctlError
-from labctl_drivers.registry import driver_class
-from labctl_drivers.roles import ROLES
 
 READY = "ready"
 DONE = "done"
@@ -42,7 +37,7 @@ def main() -> None:
             os.write(answers.fileno(), json.dumps(text).encode() + b"\n")
 
     try:
-        devices = {role: _build(role, table) for role, table in orders["devices"].items()}
+        devices = {role: build_device(role, table) for role, table in orders["devices"].items()}
         with guardian_locks(orders["keys"]):
             answer(READY)
             ended_well = _wait_for_the_end(orders["pid"])
@@ -51,11 +46,6 @@ def main() -> None:
         return answer(str(error))
     if not ended_well or any(outcome.state == "failed" for outcome in outcomes.values()):
         _report(orders["pid"], outcomes, ended_well)
-
-
-def _build(role: str, table: dict[str, Any]) -> Device[Any]:
-    cls = driver_class(table.pop("driver"), ROLES[role])
-    return cls(cls.Settings.model_validate(table), WallClock(), role)
 
 
 def _wait_for_the_end(pid: int) -> bool:

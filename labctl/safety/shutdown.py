@@ -3,28 +3,38 @@
 import contextlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from labctl_drivers.clock import WallClock
 from labctl_drivers.devices import Device, Source, Switched
+from labctl_drivers.registry import driver_class
 from labctl_drivers.rig import Rig
-from labctl_drivers.roles import SHUTTER_OF
+from labctl_drivers.roles import ROLES, SHUTTER_OF
 
 ATTEMPTS = 3
 
 
 class Outcome(NamedTuple):
     state: str
-    """`off`, `warm`, `manual` or `failed`."""
+    """`off`, `warm`, `simulated`, `manual` or `failed`."""
     detail: str = ""
 
     def describe(self) -> str:
         return {
             "off": "off",
             "warm": "kept warm behind its closed shutter",
+            "simulated": "simulated, so there is nothing to switch off",
             "manual": "worked by hand: switch it off yourself",
             "failed": f"MAY STILL BE ON, switch it off by hand: {self.detail}",
         }[self.state]
+
+
+def build_device(role: str, table: Mapping[str, Any], folder: Path | None = None) -> Device[Any]:
+    """One device from its table in a bench file, whatever the state of the rest."""
+    keys = dict(table)
+    cls = driver_class(keys.pop("driver"), ROLES[role], folder)
+    return cls(cls.Settings.model_validate(keys), WallClock(), role)
 
 
 def shut_down(devices: Mapping[str, Device[Any]], keep_warm: bool = True) -> dict[str, Outcome]:

@@ -40,6 +40,8 @@ class BaslerSettings(CameraSettings):
     serial: str = Field(min_length=1, coerce_numbers_to_str=True)
     interface: Literal["usb", "gige", "emulator"] = "usb"
     pixel_format: Literal["Mono8", "Mono10", "Mono12", "Mono16"] = "Mono12"
+    exposure_range_s: tuple[float, float] | None = None
+    """Narrows the camera's own range."""
     features: dict[str, bool | int | float | str] = Field({})
     """Further GenICam features, set in this order, such as Width, OffsetX, Gain or BlackLevel."""
     timeout_s: float = Field(2.0, gt=0, le=60)
@@ -71,7 +73,10 @@ class BaslerCamera(Camera[BaslerSettings]):
         with self._opened() as camera:
             self.shape = camera.Height.Value, camera.Width.Value
             self.full_scale = 2 ** int(self.settings.pixel_format.removeprefix("Mono")) - 1
-            self.exposure_range_s = self._exposure_us.Min / 1e6, self._exposure_us.Max / 1e6
+            own_s = self._exposure_us.Min / 1e6, self._exposure_us.Max / 1e6
+            ends_s = sorted(np.clip(self.settings.exposure_range_s or own_s, *own_s).tolist())
+            self.exposure_range_s = self._send_exposure(ends_s[0]), self._send_exposure(ends_s[1])
+            self._send_exposure(ends_s[0])
             model = camera.GetDeviceInfo().GetModelName()
         size = f"{self.shape[1]}x{self.shape[0]}"
         return f"Basler {model} {self.settings.serial}, {size}, {self.settings.pixel_format}"

@@ -1,6 +1,7 @@
 """A conversation with one instrument, in which a late reply never answers the next question."""
 
 import contextlib
+import logging
 import math
 import time
 from abc import ABC, abstractmethod
@@ -11,6 +12,7 @@ from labctl_drivers.errors import DeviceFault, PassingFault
 from labctl_drivers.transport.ports import Port, PortSettings
 
 T = TypeVar("T")
+log = logging.getLogger("labctl.link")
 
 
 def number(text: str) -> float:
@@ -59,7 +61,19 @@ class Link(ABC):
         with self._exchange(self.greeting[-1]):
             return self._identity
 
-    def ask(self, command: str, parse: Callable[[str], T], extra_s: float = 0.0) -> T:
+    def ask(self, query: str, parse: Callable[[str], T], extra_s: float = 0.0) -> T:
+        """A query changes nothing, so a link that was working puts it once more before it gives up.
+
+        Without that, a call that reads back thirty settings would seldom get through a noisy line.
+        """
+        if self._in_step:
+            try:
+                return self._round_trip(query, parse, extra_s)
+            except PassingFault as fault:
+                log.info("asking again: %s", fault)
+        return self._round_trip(query, parse, extra_s)
+
+    def _round_trip(self, command: str, parse: Callable[[str], T], extra_s: float = 0.0) -> T:
         with self._exchange(command):
             self._write(command)
             lines = self._read_reply(self.settings.timeout_s + extra_s)
@@ -71,8 +85,8 @@ class Link(ABC):
                 raise PassingFault(f"{self.role}: garbled reply {lines!a:.80} to {command!r}") from None
 
     def tell(self, command: str) -> None:
-        """Send a command that has no value, and read its acknowledgement."""
-        self.ask(command, {"": None}.__getitem__)
+        """Send a command that has no value, once only, and read its acknowledgement."""
+        self._round_trip(command, {"": None}.__getitem__)
 
     def confirm(self, what: str, found: object, wanted: object, within: float = 0.0) -> None:
         """Compare a read-back. A mismatch may be noise on the line, so the call can be repeated."""
