@@ -95,7 +95,7 @@ def smooth(x: Floats, y: Floats) -> Smooth:
         if np.abs(weights - used).max() < 0.05:
             break
     noise = float(np.sqrt(used @ residuals**2 / max(used.sum() - freedom, 1)))
-    flat = _is_flat((y - residuals)[used > 0], level, noise, freedom)
+    flat = not _moves_one_way(y, level) and _is_flat((y - residuals)[used > 0], level, noise, freedom)
     span = (float(x[0]), float(x[-1]))
     if not flat and (joined := _join_clean_points(x[~spikes], y[~spikes] + level, floor)):
         return Smooth(joined, (joined.t[0], joined.t[-1]), 0.0, spikes, flat)
@@ -132,6 +132,13 @@ def _spikes(y: Floats, floor: float) -> Flags:
         rises = np.diff(y) > 0
         spikes &= np.pad(rises[1:] != rises[:-1], 1)
     return np.asarray(spikes)
+
+
+def _moves_one_way(y: Floats, level: float) -> bool:
+    """Noise seldom does. A few such points are a response, however badly a smooth curve fits them."""
+    steps = np.diff(y)
+    steps = steps[steps != 0]
+    return bool(len(steps) >= 2 and abs(np.sign(steps).sum()) == len(steps) and np.ptp(y) > 0.02 * abs(level))
 
 
 def _is_flat(fitted: Floats, level: float, noise: float, freedom: float) -> bool:

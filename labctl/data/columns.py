@@ -84,7 +84,8 @@ def reason_to_leave_out(column: Column, serial_numbers: Sequence[Column]) -> str
         if len(values) > 0.1 * len(table) or all(re.fullmatch(r"[\d\W]+", text) for text in texts[:100]):
             column.numbers()  # meant as numbers, so this names the first that is not
         return "it is an id or free text"
-    if words in (["date"], ["timestamp"], ["datetime"]):
+    is_clock = words[:1] == ["time"] and np.all(np.diff(values) >= 0)
+    if is_clock or words in (["date"], ["timestamp"], ["datetime"]):
         return "it holds dates or times"
     if not _is_whole(column) or not len(values):
         return None

@@ -66,8 +66,8 @@ def find_layout(path: Path, head: list[Row], source: Source) -> Layout:
         return Layout(first, width, _header_in_comments(source, head[first][0], width))
     last = rows.index(rows[wordy[-1]])  # where files were joined, the header comes again
     start = next((i for i in range(last + 1, len(rows)) if numbers_and_words(rows[i])[0]), first)
-    while start - 1 > last and is_wide(rows[start - 1]):  # data whose numbers are all missing
-        start -= 1
+    while start - 1 > last and is_wide(rows[start - 1]) and not _are_units(rows[start - 1]):
+        start -= 1  # data whose numbers are all missing
     if last - 1 in wordy and head[last - 1][0] + 1 == head[last][0] and _are_units(rows[last]):
         last -= 1
     line, names = head[last]

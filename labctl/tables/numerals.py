@@ -22,6 +22,7 @@ _PROOF_OF_DECIMAL_MARK = {
     mark: re.compile(
         rf"(?<![^\0]) *[-+−]?(?![1-9]\d{{0,2}}[{mark}]\d{{3}}(?![\deE]))"
         rf"[\d{other}'’\s]{{0,30}}[{mark}]\d+(?:[eE][-+]?\d+)?[^\d\0.,]{{0,12}}(?![^\0])"
+        rf"|(?<![^\0]) *[-+−]?[1-9]\d{{0,2}}(?:[{other}]\d{{3}}){{2,}} *(?![^\0])"
     )
     for mark, other in (".,", ",.")
 }
@@ -46,8 +47,10 @@ def is_number(cell: str) -> bool:
 
 
 def proven_marks(cells: str) -> set[str]:
-    """The decimal marks that these cells show beyond doubt. 1,234 proves nothing; 1,5 and 0,123 do."""
-    return {mark for mark, proof in _PROOF_OF_DECIMAL_MARK.items() if mark in cells and proof.search(cells)}
+    """The decimal marks that these cells show beyond doubt. 1,234 proves nothing; 1,5 and 1.234.567 do."""
+    if "." not in cells and "," not in cells:
+        return set()
+    return {mark for mark, proof in _PROOF_OF_DECIMAL_MARK.items() if proof.search(cells)}
 
 
 def parse(cell: str, decimal_mark: str) -> tuple[float, str] | None:

@@ -10,12 +10,13 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from labctl.tables.files import check_archive
+from labctl.tables.files import check_archive, check_shape
 from labctl.tables.numerals import SEPARATOR, SPREADSHEET_ERRORS, is_number
 from labctl.tables.table import listing
 from labctl_drivers.errors import Refusal
 
 HEAD_ROWS = 1000  # the layout is judged from these, so a preamble must be shorter
+LONGEST_CELL = 100  # characters, on average over a line of the greatest width
 
 Row = tuple[int, list[str]]  # its line number, and its cells
 _COMMENT = re.compile(rf"\s*(?!{'|'.join(map(re.escape, SPREADSHEET_ERRORS))})(?:#+|%+|//|```|sep=)")
@@ -58,6 +59,11 @@ def _choose_delimiter(head: list[str]) -> str:
     return max(numeric_share, key=numeric_share.__getitem__, default=",")
 
 
+def _count_lines(path: Path) -> int:
+    with path.open("rb") as stream:
+        return sum(block.count(b"\n") for block in iter(lambda: stream.read(1 << 20), b""))
+
+
 @contextmanager
 def text_source(path: Path) -> Iterator[Source]:
     # A stray byte in a preamble or a unit does no harm. In a class name it is refused later.
@@ -67,7 +73,12 @@ def text_source(path: Path) -> Iterator[Source]:
             raise Refusal(f"{path} is not UTF-8 text. Save it as CSV UTF-8, xlsx or npz.")
         stream.seek(0)
         head = list(islice(stream, HEAD_ROWS))
+        check_shape(path, 0, max(map(len, head), default=0) // LONGEST_CELL)
         delimiter = _choose_delimiter(head)
+        if len(head) == HEAD_ROWS:
+            check_shape(
+                path, _count_lines(path) - HEAD_ROWS, len(next(split_lines(head[-1:], delimiter), []))
+            )
         comments: list[tuple[int, str]] = []
 
         def without_comments() -> Iterator[str]:

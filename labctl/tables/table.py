@@ -89,23 +89,25 @@ class Column:
             cell = self.texts()[row]
             problem = "is not a number"
             if is_number(cell):
-                problem = "has another unit or decimal mark than the rest, or one that is in doubt"
+                problem = "has another unit than the rest, or a mark in doubt (decimals or thousands)"
             raise Refusal(
                 f"{self.table.place(row)}, {self}: {tidy(cell)[:40]!r} {problem}. "
-                "Write plain numbers such as -1234.5, and leave a cell empty for a gap."
+                "Write plain numbers such as -1234.5 or 1.2340, and leave a cell empty for a gap."
             )
         return self.parsed.values
 
     def _decimal_mark(self, cells: str) -> str | None:
         """The column decides if it can, or else the rest of the table. None if 1,234 stays in doubt."""
-        if "," not in cells and ("." not in cells or not self.table.has_commas):
+        delimiter = self.table.delimiter
+        if "," not in cells and ("." not in cells or (delimiter == "," and not self.table.has_commas)):
             return "."
         marks = proven_marks(cells) or self.table.proven_marks
         if len(marks) == 1:
             return next(iter(marks))
-        if "," not in cells:
-            return "."
-        return "," if self.table.delimiter == ";" and "." not in cells else None
+        if "," in cells:
+            return "," if delimiter == ";" and "." not in cells and not marks else None
+        # Only the likes of 1.234 are left: thousands perhaps, beside 987 or in a file with semicolons.
+        return None if delimiter == ";" or re.search(r"(?<![^\0])\d{3}(?![^\0])", cells) else "."
 
 
 def _parse_cells(joined: str, mark: str | None) -> tuple[Floats, str, Flags]:
@@ -113,7 +115,8 @@ def _parse_cells(joined: str, mark: str | None) -> tuple[Floats, str, Flags]:
         joined, mark = joined.replace(",", "."), "."
     cells = joined.split(SEPARATOR)
     wrong = np.zeros(len(cells), bool)
-    plain = mark != "," and "_" not in joined  # float() would read 1_2 as 12
+    doubtful = None if mark else "," if "," in joined else "."
+    plain = mark == "." and "_" not in joined  # float() would read 1_2 as 12
     values = np.full(len(cells), np.nan)
     known: dict[str, tuple[float, str] | None] = {}
     units: dict[int, str] = {}
@@ -125,7 +128,7 @@ def _parse_cells(joined: str, mark: str | None) -> tuple[Floats, str, Flags]:
             except ValueError:
                 pass
         if cell not in known:
-            known[cell] = None if mark is None and "," in cell else parse(cell, mark or ".")
+            known[cell] = None if doubtful and doubtful in cell else parse(cell, mark or ".")
         if (number := known[cell]) is None:
             wrong[row] = True
         else:

@@ -91,6 +91,22 @@ def test_labels_that_may_be_misread_are_refused(glass, saved):
         load(saved(glass))
 
 
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("Time (s)", np.arange(60) / 7),
+        ("run", np.arange(60) * 3),
+        ("file", [f"shot{n}.png" for n in range(60)]),
+        ("taken", ["2026-01-05", "2026-01-06"] * 30),
+        ("remarks", ["checked", "dusty"] * 30),
+    ],
+)
+def test_bookkeeping_columns_are_left_out_and_named(glass, saved, name, values):
+    data = load(saved(glass.assign(**{name: values})))
+    assert data.checksum == load(saved(glass)).checksum
+    assert any(note.startswith("Left out") and name in note for note in data.notes)
+
+
 def test_ignore_and_keep(glass, saved):
     data = load(saved(glass), ignore=["coating", 2], keep=["sample id"])
     assert data.feature_names == ("sample_id", "refractive index")

@@ -28,7 +28,9 @@ def test_any_shape_in_any_unit_despite_outliers_gaps_and_repeats(seed, shape, un
     assert np.abs(fitted - shape(grid)).max() < 0.025
 
 
-@pytest.mark.parametrize("x", [np.linspace(0, 10, 7), np.linspace(0, 100, 40), np.geomspace(0.01, 30, 15)])
+@pytest.mark.parametrize(
+    "x", [np.linspace(-16, 8, 5), np.linspace(0, 10, 7), np.linspace(0, 100, 40), np.geomspace(0.01, 30, 15)]
+)
 def test_a_coarse_clean_sweep_keeps_its_corners(x):
     response = fit_response(x, sigmoid(x))
     assert response.predict(x) == pytest.approx(sigmoid(x))

@@ -41,6 +41,7 @@ def saved(tmp_path_factory):
         ("% U,P\n" + body("{} {}\n"), "U,P"),
         ("Meter PM1\nWavelength,633\nRange,auto\n\nU,P\nV,mW\n" + PLAIN + "End of data\n", "U,P"),
         ("Wavelength,633\n" + PLAIN, None),
+        ("U,P\n-,-\n" + PLAIN, "U,P"),
         ("sep=;\nU;P\n" + body("{};{}\n"), "U,P"),
         ("U,P\n" + body('"{}","{:,}"\n'), "U,P"),
         ("U,P\n" + body("{} V,{}mW\n", "-", "−"), "U,P"),
@@ -75,7 +76,14 @@ def test_any_text_is_read_or_refused_with_its_cause(saved, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "value"), [("a;b\n1.234;0,5\n", 1234), ("a;b\n1,234;0,5\n", 1.234), ('a,b\n"1,234",0.5\n', 1234)]
+    ("text", "value"),
+    [
+        ("a;b\n1.234;0,5\n", 1234),
+        ("a;b\n1,234;0,5\n", 1.234),
+        ('a,b\n"1,234",0.5\n', 1234),
+        ("a;b\n1.234;1.000.025\n", 1234),
+        ("a b\n1.234 7\n", 1.234),
+    ],
 )
 def test_the_other_columns_settle_a_doubtful_separator(saved, text, value):
     assert read_table(saved(text)).columns[0].numbers().tolist() == [value]
@@ -94,6 +102,7 @@ def test_the_other_columns_settle_a_doubtful_separator(saved, text, value):
         ("U,P\n" + PLAIN + "6,1O\n", "line 7"),
         ("U,P\n" + PLAIN + "6,1_0\n", "line 7"),
         ("U\tP\n1\t1,234\n2\t2,345\n", "in doubt"),
+        ("1;987\n2;1.006\n3;1.120\n", "line 2.*in doubt"),
         ("U,P,Q\n" + body("{0},{1},{1}\n"), "--x and --y"),
     ],
 )
