@@ -11,6 +11,7 @@ import tomli_w
 from labctl_calibration.tolerances import Tolerances
 from labctl_drivers.clock import Clock, VirtualClock, WallClock
 from labctl_drivers.devices import Device
+from labctl_drivers.errors import Refusal
 from labctl_drivers.rig import Rig
 from labctl_drivers.roles import ROLES
 from labctl_drivers.settings import DeviceSettings, Lenslets
@@ -46,6 +47,13 @@ class BenchFile:
     def simulated(self) -> bool:
         """No device is real."""
         return all(entry.driver == SIMULATED_DRIVER for entry in self.devices.values())
+
+    def require_simulated(self, user: str) -> None:
+        if real := [role for role, entry in self.devices.items() if entry.driver != SIMULATED_DRIVER]:
+            raise Refusal(
+                f"{user} takes only simulated benches, and '{self.name}' has real devices: "
+                f"{', '.join(real)}. `labctl twin` makes a simulated copy of a calibrated bench"
+            )
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.document)

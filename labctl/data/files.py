@@ -76,12 +76,12 @@ def load_file(
         given = {"validation": rows[:0], "test": rows[:0], **given}
     splits = complete_splits(rows, seed, given.get("validation"), given.get("test"))
     names = schema.feature_names
-    hidden = _default_hidden(len(names), len(classes))
+    hidden = default_hidden(len(names), len(classes))
     stored = schema.model_dump(mode="json")
     return Dataset(path.name, *splits, classes, names, (hidden,), len(classes), tuple(notes), stored)
 
 
-def _default_hidden(features: int, classes: int) -> int:
+def default_hidden(features: int, classes: int) -> int:
     """Near the named sets' sizes: 6 for Wine, 32 for the digits and 64 for images."""
     return int(np.clip(round(math.sqrt(features * classes) * (1.3 if classes > 3 else 1)), 6, 64))
 

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from labctl import data
+from labctl.bench import Bench
 from labctl.learning.network import Network
 from labctl.runs.folder import RunFolder
-from labctl.training import TrainSettings
+from labctl.training import Trainer, TrainSettings, prepare
 from labctl_drivers.errors import Refusal
 
 DATA_OPTIONS = ("label", "validation", "test", "ignore", "keep", "side")
@@ -21,6 +22,21 @@ class Problem:
     scaling: data.Scaling
     sizes: tuple[int, ...]
     initial: Network | None
+
+    @classmethod
+    def of(cls, dataset: data.Dataset, settings: TrainSettings) -> Self:
+        hidden = dataset.hidden if settings.hidden is None else settings.hidden
+        sizes = (len(dataset.feature_names), *hidden, dataset.outputs)
+        return cls(dataset, data.Scaling.fit(dataset.train.features), sizes, None)
+
+    def train_in_memory(self, bench: Bench, settings: TrainSettings) -> Trainer:
+        """The whole of a run, with no folder. It gives the weights that `train` would."""
+        prepare(bench, settings, self.sizes, self.rows)  # refuses before any frame is spent
+        with bench.working():
+            setup = prepare(bench, settings, self.sizes, self.rows)
+            trainer = Trainer(bench, setup, self.scaled_splits(), self.initial)
+            trainer.run()
+        return trainer
 
     @property
     def rows(self) -> dict[str, int]:
@@ -63,12 +79,8 @@ def data_request(source: str | Path, options: Mapping[str, Any]) -> dict[str, An
 def pose(request: Mapping[str, Any], settings: TrainSettings, start_from: RunFolder | None = None) -> Problem:
     """A run that starts from another keeps that one's scaling, since its weights are made for it."""
     dataset = data.load(**request, seed=settings.seed)
-    inputs = len(dataset.feature_names)
     if not start_from:
-        hidden = dataset.hidden if settings.hidden is None else settings.hidden
-        return Problem(
-            dataset, data.Scaling.fit(dataset.train.features), (inputs, *hidden, dataset.outputs), None
-        )
+        return Problem.of(dataset, settings)
     before, initial = start_from.read_record()["data"], start_from.read_weights()
     for what in ("class_names", "feature_names"):
         if list(getattr(dataset, what)) != before[what]:
