@@ -1,6 +1,7 @@
 """A panel that is attached as a monitor: a borderless window, pixel for pixel."""
 
 import contextlib
+import ctypes
 import os
 import sys
 import time
@@ -30,7 +31,6 @@ LOSSES = {
     pygame.WINDOWHIDDEN: "hidden",
     pygame.WINDOWMINIMIZED: "minimised",
 }
-
 _open_panels: list["WindowPanel"] = []
 
 
@@ -199,8 +199,6 @@ def _start_video(role: str, display: str | None) -> None:
         return
     os.environ.update(SDL_HINTS)
     if sys.platform == "win32":
-        import ctypes
-
         ctypes.windll.user32.DisableProcessWindowsGhosting()  # Or a long wait turns the picture white.
     # Wayland does not let a program place its windows, and SDL falls back to drawing nowhere.
     wanted = {"SDL_VIDEODRIVER": "x11"} if sys.platform == "linux" else {}

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import socket
+import threading
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -12,6 +13,8 @@ from pydantic import Field
 from labctl_drivers.settings import DeviceSettings
 
 MAX_REPLY_BYTES = 4096
+
+_visa_start = threading.Lock()
 
 
 class Port(Protocol):
@@ -94,16 +97,21 @@ def _as_os_errors() -> Iterator[None]:
         raise (TimeoutError if timed_out else OSError)(" ".join(str(error).split())) from error
 
 
+def _visa_manager(backend: str) -> Any:
+    """pyvisa shares one manager per backend, so it is never closed here, nor made by two threads at once."""
+    with _visa_start:
+        import pyvisa
+
+        return pyvisa.ResourceManager(backend)
+
+
 class VisaPort:
     _resource: Any
 
     def __init__(self, settings: VisaSettings) -> None:
-        import pyvisa
-
         timeout_ms = math.ceil(settings.timeout_s * 1000)
         with _as_os_errors():
-            # pyvisa shares one manager per backend, so it is never closed here.
-            manager: Any = pyvisa.ResourceManager(settings.visa_backend)
+            manager = _visa_manager(settings.visa_backend)
             self._resource = manager.open_resource(settings.address, open_timeout=timeout_ms)
             self._resource.timeout = timeout_ms
         if type(self._resource).__name__ == "TCPIPSocket":

@@ -145,7 +145,9 @@ class _Emulator:
         feed = {**self._wire(role, PictureFeed(imager, folder)), "folder": str(folder)}
         range_s = [fixed_s or physics.min_exposure_s, fixed_s or physics.max_exposure_s]
         if self.models.camera == "micromanager":
-            return self._micromanager(role, feed, physics.bits) | {"exposure_range_s": range_s}
+            return micromanager_table(self.folder / f"{role}.cfg", feed, physics.bits) | {
+                "exposure_range_s": range_s
+            }
         if physics.bits not in (8, 10, 12, 16):
             raise Refusal(f"Basler cameras have no {physics.bits}-bit format: choose another --camera")
         return {
@@ -169,14 +171,15 @@ class _Emulator:
             "latency_s": 0.0,
         }
 
-    def _micromanager(self, role: str, feed: Table, bits: int) -> Table:
-        properties = {"Address": feed["address"], "Folder": feed["folder"], "Bits": bits}
-        lines = [
-            f"#py pyDevice,Camera,{__package__}.micromanager,FeedCamera",
-            *(f"#py Property,Camera,{name},{value}" for name, value in properties.items()),
-            "Property,Core,Initialize,1",
-            "#py Property,Core,Camera,Camera",
-        ]
-        config = self.folder / f"{role}.cfg"
-        config.write_text("\n".join(lines) + "\n", encoding="utf-8")
-        return {"driver": "micromanager", "config": str(config), "python_devices": True, "bits": bits}
+
+def micromanager_table(config: Path, feed: Table, bits: int) -> Table:
+    """Write the configuration of a camera that shows `feed`."""
+    properties = {"Address": feed["address"], "Folder": feed["folder"], "Bits": bits}
+    lines = [
+        f"#py pyDevice,Camera,{__package__}.micromanager,FeedCamera",
+        *(f"#py Property,Camera,{name},{value}" for name, value in properties.items()),
+        "Property,Core,Initialize,1",
+        "#py Property,Core,Camera,Camera",
+    ]
+    config.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return {"driver": "micromanager", "config": str(config), "python_devices": True, "bits": bits}

@@ -1,0 +1,103 @@
+import contextlib
+import json
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from labctl.safety.shutdown import build_device
+from labctl_sim.emulators.wire import Injector, Wire, on_pty, on_socket
+
+PATIENCE_S = 60
+
+
+def _wait_until(condition):
+    deadline_s = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline_s, "it never happened"
+        time.sleep(0.01)
+
+
+@pytest.fixture(scope="session")
+def wait_until():
+    return _wait_until
+
+
+@pytest.fixture(scope="session")
+def xvfb():
+    if not shutil.which("Xvfb"):
+        pytest.skip("needs Xvfb")
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as opened:
+        yield opened
+
+
+@pytest.fixture
+def serve(stack, tmp_path_factory):
+    """Put an emulated instrument on the wire, and return its address."""
+
+    def serve(instrument, injector=None, on_command=lambda: None):
+        wire = Wire(instrument, injector or Injector(), on_command)
+        if instrument.command_end == b"\r" and sys.platform != "win32":
+            return stack.enter_context(on_pty(wire, tmp_path_factory.mktemp("pty") / "port"))
+        port = stack.enter_context(on_socket(wire.serve))
+        is_serial = instrument.command_end == b"\r"
+        return f"socket://127.0.0.1:{port}" if is_serial else f"TCPIP0::127.0.0.1::{port}::SOCKET"
+
+    return serve
+
+
+@pytest.fixture
+def device(stack):
+    """Build a device as a bench file would."""
+
+    def device(role, driver, **keys):
+        built = build_device(role, {"driver": driver, **keys})
+        stack.callback(built.close)
+        return built
+
+    return device
+
+
+@dataclass
+class Emulator:
+    bench: Path
+    state_file: Path
+
+    @property
+    def state(self):
+        return json.loads(self.state_file.read_text())
+
+    @property
+    def switches(self):
+        return [self.state[key] for key in ("shutter_open", "source_on", "valve_on")]
+
+
+@pytest.fixture(scope="session")
+def emulate(xvfb, tmp_path_factory):
+    """`labctl emulate --fast` in a process of its own."""
+
+    @contextlib.contextmanager
+    def emulate(*options):
+        folder = tmp_path_factory.mktemp("emulate")
+        emulator = Emulator(folder / "bench.toml", folder / "state.json")
+        command = ["emulate", "--fast", "--write", emulator.bench, "--state", emulator.state_file, *options]
+        with subprocess.Popen(
+            [sys.executable, "-m", "labctl", *command], stdout=subprocess.DEVNULL
+        ) as server:
+            try:
+                _wait_until(lambda: emulator.bench.exists() or server.poll() is not None)
+                assert server.poll() is None
+                yield emulator
+            finally:
+                server.terminate()
+        assert server.returncode == 0
+
+    return emulate
