@@ -1,0 +1,81 @@
+"""`labctl sweep`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from labctl.cli.common import BenchSeedOption, JsonOption, emit, note
+from labctl.cli.data_options import (
+    DataArgument,
+    IgnoreOption,
+    KeepOption,
+    LabelOption,
+    SideOption,
+    TestOption,
+    ValidationOption,
+)
+
+
+def sweep(
+    data: DataArgument,
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=V,V,…]…",
+            help="A training setting (rule=local,backprop), a key of the bench file "
+            "(simulation.panels.contrast=30,100), seed=0..4, bench_seed or bench. One value fixes it.",
+        ),
+    ] = None,
+    bench: Annotated[
+        str | None, Option(metavar="B", help="A preset or a simulated bench file.  [default: sim]")
+    ] = None,
+    bench_seed: BenchSeedOption = None,
+    label: LabelOption = None,
+    ignore: IgnoreOption = None,
+    keep: KeepOption = None,
+    validation: ValidationOption = None,
+    test: TestOption = None,
+    side: SideOption = None,
+    workers: Annotated[int | None, Option(help="Local worker processes.  [default: one a core]")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler, in place of the local cluster.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The sweep's folder.  [default: one in sweeps/]")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train on simulated benches at every combination of settings. The same command resumes."""
+    from labctl.cli.display import showing
+    from labctl.runs.problem import DATA_OPTIONS
+    from labctl.sweep import run_sweep
+    from labctl.sweep.axes import parse_axes
+
+    given = locals()
+    axes = parse_axes(settings or ())
+    axes += [(key, [given[key]]) for key in ("bench", "bench_seed") if given[key] is not None]
+    options = {name: given[name] for name in DATA_OPTIONS}
+    with showing():
+        result = run_sweep(data, axes, out=out, workers=workers, scheduler=scheduler, say=note, **options)
+    emit(result, _text(result), as_json)
+
+
+def _text(result: dict[str, Any]) -> str:
+    cells = [list(result["summary"][0])]
+    for row in result["summary"]:
+        *settings, mean, deviation = row.values()
+        cells.append([*map(str, settings), *("-" if x is None else f"{x:.1f}" for x in (mean, deviation))])
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
+    if result["failed"]:
+        lines.append(
+            f"{result['failed']:,} of {result['points']:,} points failed: the table gives the causes."
+        )
+    return "\n".join(
+        [*lines, "All figures are simulated.", f"Table: {result['table']}", f"Plot: {result['plot']}"]
+    )
+
+
+commands = [sweep]

@@ -1,0 +1,117 @@
+"""What a worker does. It is sent all that it needs, and leaves its own calibration store alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from labctl.bench import Bench, archive, open_bench
+from labctl.bench.optical import OpticalBench
+from labctl.benchfile import BenchFile
+from labctl.data import Dataset
+from labctl.provenance import versions
+from labctl.runs.problem import Problem
+from labctl.sweep.dealing import Deal
+from labctl.sweep.grid import Variant
+from labctl.training import TrainSettings
+from labctl.training.packing import weights_sha256
+from labctl_drivers.errors import LabctlError, Refusal
+
+Row = dict[str, Any]
+
+
+class WrongVersion(Refusal):
+    def __str__(self) -> str:
+        who, theirs, ours = self.args
+        return f"{who} has labctl {theirs}, and this machine {ours}: install the same version on all of them"
+
+
+@dataclass(frozen=True, eq=False)
+class Supplies:
+    """What every point shares."""
+
+    version: str
+    documents: dict[str, dict[str, Any]]
+    dataset: Dataset
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrated:
+    variant: Variant
+    row: Row
+    """The calibration's figures, or the cause of its failure."""
+    stored: bytes | None = None
+
+
+class ScratchBench(OpticalBench):
+    """With a store of its own, so that a result does not depend on what a machine calibrated earlier."""
+
+    def __init__(self, file: BenchFile, folder: Path) -> None:
+        super().__init__(file)
+        self._folder = folder
+
+    @property
+    def store_folder(self) -> Path:
+        return self._folder
+
+
+@contextmanager
+def _opened(supplies: Supplies, variant: Variant, stored: bytes | None = None) -> Iterator[Bench]:
+    file = variant.parse(supplies.documents[variant.bench])
+    with TemporaryDirectory(prefix="labctl-sweep-") as folder:
+        if stored:
+            archive.new_path(Path(folder)).write_bytes(stored)
+        with open_bench(file) if file.ideal else ScratchBench(file, Path(folder)) as bench:
+            yield bench
+
+
+def _ready_worker(supplies: Supplies) -> None:
+    """Called by each task, since a worker may join at any time."""
+    import cv2
+    from threadpoolctl import threadpool_limits
+
+    if (version := versions()["labctl"]) != supplies.version:
+        raise WrongVersion("a worker", version, supplies.version)
+    threadpool_limits(1)
+    cv2.setNumThreads(1)
+
+
+def calibrate(supplies: Supplies, variant: Variant) -> Calibrated:
+    _ready_worker(supplies)
+    try:
+        with _opened(supplies, variant) as bench:
+            summary = bench.calibrate()
+            stored = summary.file.read_bytes() if summary.file else None
+    except LabctlError as error:
+        return Calibrated(variant, {"status": "calibration failed", "cause": str(error)})
+    row = {
+        "product_error_percent": summary.product_error_percent,
+        "valve_error_percent": summary.valve_error_percent,
+        "calibration_frames": summary.figures["frames"],
+    }
+    return Calibrated(variant, row, stored)
+
+
+def train(supplies: Supplies, calibrated: Calibrated, deal: Deal, settings: TrainSettings) -> Row:
+    _ready_worker(supplies)
+    if "cause" in calibrated.row:
+        return calibrated.row
+    problem = Problem.of(deal.apply(supplies.dataset), settings)
+    try:
+        with _opened(supplies, calibrated.variant, calibrated.stored) as bench:
+            trainer = problem.train_in_memory(bench, settings)
+            health = bench.health()
+    except LabctlError as error:
+        return calibrated.row | {"status": "training failed", "cause": str(error)}
+    return calibrated.row | {
+        "status": "ok",
+        "test_error_percent": trainer.error_percent("test"),
+        "train_error_percent": trainer.error_percent("train"),
+        "epochs_run": round(trainer.epochs, 2),
+        "frames": trainer.tally.frames,
+        "bench_seconds": round(trainer.tally.seconds, 2),
+        "undelivered": health.get("undelivered", 0),
+        "weights_sha256": weights_sha256(trainer.network),
+    }
