@@ -50,7 +50,7 @@ def train(
     watchers: Sequence[Watcher] = (),
     **options: Any,
 ) -> dict[str, Any]:
-    """Train into a new run folder, and return what `labctl train --json` prints. Options are that command's."""
+    """Train into a new run folder. The options and the result are those of `labctl train --json`."""
     if out is not None:
         RunFolder.check_free(out)
     request, settings, problem = _posed(data, start_from, options)
@@ -60,7 +60,7 @@ def train(
     with open_bench(bench, bench_seed) as opened:
         prepare(opened, settings, problem.sizes, problem.rows)
         folder = RunFolder.create(out, problem.dataset.name)
-        record = {
+        record: dict[str, Any] = {
             "started": datetime.now(UTC).isoformat(),
             "versions": versions(),
             "settings": settings.model_dump(),
@@ -149,11 +149,14 @@ def _resumable(folder: RunFolder, record: dict[str, Any]) -> Iterator[None]:
 def _carry_on(
     folder: RunFolder, record: dict[str, Any], problem: Problem, bench: Bench, watchers: Sequence[Watcher]
 ) -> dict[str, Any]:
+    from labctl.monitor.feed import LiveFeed  # it builds on this package
+
     def tell(method: str, text: str) -> None:
         for watcher in watchers:
             getattr(watcher, method)(text)
 
-    with _resumable(folder, record):
+    with _resumable(folder, record), LiveFeed(folder.path, bench) as feed:
+        watchers = [*watchers, feed]
         folder.write_text(folder.bench_file, bench.file.to_toml())
         state = read_arrays(folder.checkpoint_file) if folder.checkpoint_file.exists() else None
         if state:
@@ -187,7 +190,7 @@ def _carry_on(
 
 
 def _setup(bench: Bench, record: dict[str, Any], problem: Problem) -> Setup:
-    """The first time, note what was decided. Later, hold to it, even if a new calibration has other lenslets."""
+    """Note what was decided, and hold to it later, even if a new calibration has other lenslets."""
     setup = prepare(bench, TrainSettings.of(**record["settings"]), problem.sizes, problem.rows)
     resolved = record.setdefault("resolved", setup.describe())
     record["steps"] = setup.optical_steps()
@@ -206,7 +209,7 @@ def estimate(
     start_from: str | PathLike[str] | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """The frames and bench time that `train` would take. Nothing real is switched on, and no folder is made."""
+    """The frames and bench time that `train` would take. Nothing real is switched on."""
     _, settings, problem = _posed(data, start_from, options)
     with open_bench(bench, bench_seed) as opened:
         prepare(opened, settings, problem.sizes, problem.rows)

@@ -1,0 +1,84 @@
+"""Panels and cameras as small captioned pictures, for a window or a page."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.align.gauges import Gauges, read_gauges, without_hot_pixels
+from labctl_calibration.readout import SATURATED, Eye
+from labctl_drivers.devices import Camera, Frame
+from labctl_drivers.rig import Picture, Rig
+from labctl_drivers.roles import ROLES
+
+LARGEST_SIDE_PX = 640
+SATURATED_RGB = (255, 40, 40)
+WINDOW_RGB = (40, 170, 120)
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    role: str
+    rgb: NDArray[np.uint8]
+    caption: str
+    gauges: Gauges | None = None
+
+    @property
+    def title(self) -> str:
+        return self.role.replace("_", " ").capitalize()
+
+    @property
+    def saturated(self) -> bool:
+        return bool(self.gauges and self.gauges.saturated_pixels)
+
+    def png(self) -> bytes:
+        return cv2.imencode(".png", self.rgb[..., ::-1])[1].tobytes()
+
+
+def tiles_of(rig: Rig, eyes: Mapping[str, Eye] | None = None) -> list[Tile]:
+    """What each panel was last given and each camera last saw. It asks no device."""
+    panels = [_panel_tile(role, rig.shown[role]) for role in ROLES if role in rig.shown]
+    return panels + [
+        _camera_tile(role, rig.pictures[role], rig.get(role, Camera).full_scale, (eyes or {}).get(role))
+        for role in ROLES
+        if role in rig.pictures
+    ]
+
+
+def _fitted(grey: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    scale = LARGEST_SIDE_PX / max(grey.shape)
+    size = [max(round(side * scale), 1) for side in grey.shape[::-1]]
+    method = cv2.INTER_AREA if scale < 1 else cv2.INTER_NEAREST_EXACT
+    return np.asarray(cv2.resize(grey, size, interpolation=method), np.uint8)
+
+
+def _rgb(grey: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.asarray(cv2.cvtColor(_fitted(grey), cv2.COLOR_GRAY2RGB), np.uint8)
+
+
+def _panel_tile(role: str, frame: Frame) -> Tile:
+    height, width = frame.shape
+    levels = f"levels {frame.min()} to {frame.max()}" if np.ptp(frame) else f"all at level {frame.max()}"
+    return Tile(role, _rgb(frame), f"{width}×{height} · {levels}")
+
+
+def _camera_tile(role: str, picture: Picture, full_scale: int, eye: Eye | None) -> Tile:
+    """Drawn as the square root of the light, so that faint spots show beside bright ones."""
+    image = without_hot_pixels(picture, full_scale)
+    gauges = read_gauges(image, picture.exposure_s, full_scale)
+    black = min(gauges.background_percent / 100, 0.1)
+    rgb = _rgb((255 * np.sqrt(((image / full_scale - black) / (1 - black)).clip(0, 1))).astype(np.uint8))
+    scale = np.divide(rgb.shape[:2], image.shape)
+    if gauges.saturated_pixels:
+        full = (image >= SATURATED * full_scale).astype(np.uint8)
+        # Widened first, so that one full pixel of a large camera survives the shrinking.
+        widened = cv2.dilate(full, np.ones((int(np.ceil(1 / scale.min())),) * 2, np.uint8))
+        rgb[_fitted(np.asarray(255 * widened, np.uint8)) > 0] = SATURATED_RGB
+    if eye:
+        for centre in np.rint(eye.centres_px):
+            first = np.rint((centre - eye.radius_px) * scale).astype(int)
+            last = np.rint((centre + eye.radius_px + 1) * scale).astype(int) - 1
+            cv2.rectangle(rgb, first[::-1].tolist(), last[::-1].tolist(), WINDOW_RGB)
+    return Tile(role, rgb, gauges.describe(), gauges)

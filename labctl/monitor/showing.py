@@ -1,0 +1,30 @@
+"""From what a bench holds to what a page shows."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from labctl.align.tiles import Tile, tiles_of
+from labctl.bench import Bench
+from labctl.bench.engine import Job
+from labctl.bench.optical import OpticalBench
+from labctl.monitor.mailbox import Shown
+from labctl.report.history import sum_pairs, thinned
+
+MOST_POINTS = 300
+
+
+def shown(tiles: Iterable[Tile]) -> dict[str, Shown]:
+    return {tile.role: Shown(tile.title, tile.caption, tile.saturated, tile.png()) for tile in tiles}
+
+
+def bench_tiles(bench: Bench) -> dict[str, Shown]:
+    if not isinstance(bench, OpticalBench):
+        return {}
+    eyes = {role: eye for stage in bench.stages for role, eye in stage.known.spots.eyes.items()}
+    return shown(tiles_of(bench.rig, eyes))
+
+
+def sum_points(job: Job) -> list[list[list[float]]]:
+    """For each layer, pairs of an exact sum and the measured one."""
+    return [thinned(np.column_stack(pair), MOST_POINTS).round(3).tolist() for pair in sum_pairs(job)]

@@ -1,0 +1,1 @@
+"""A run or a calibration as one page, with its figures and a verdict."""
