@@ -51,7 +51,7 @@ def weight_minimum(weights: Floats, biases: Floats, minimum: Minimum = "neuron")
     least: Floats = weights.min(axis=-1)
     if minimum == "neuron":
         return least
-    return np.zeros_like(least) + np.minimum(least, biases).min(axis=-1, keepdims=True)
+    return np.asarray(np.zeros_like(least) + np.minimum(least, biases).min(axis=-1, keepdims=True))
 
 
 def shifted_layer(weights: Floats, biases: Floats, minimum: Floats) -> PositiveLayer:
@@ -73,7 +73,7 @@ def with_lit_cell(inputs: Floats) -> Floats:
 def compensation_factor(measured: Floats, thresholds: Floats) -> Floats:
     """Eq. 2 and 3: max(0, 1 − r) with r = θ′/m. A lenslet that measured no light stays dark."""
     ratio = np.divide(thresholds, measured, out=np.ones(np.shape(measured)), where=measured > 0)
-    return np.maximum(0.0, 1 - ratio)
+    return np.asarray(np.maximum(0.0, 1 - ratio))
 
 
 def compensated_weights(layer: PositiveLayer, factor: Floats) -> Floats:

@@ -58,7 +58,7 @@ class Learner:
         ]
         if initial is None:
             for layer in self._layers[:-1]:
-                layer.draw(self._generator, self._recipe.first_hidden, recipes.FIRST_BIAS_SPREAD)
+                layer.draw(self._generator, self._recipe.first_hidden, recipes.FIRST_BIAS)
             self._layers[-1].draw(self._generator, self._recipe.first_output, 0.0)
         else:
             for layer, weights, biases in zip(self._layers, initial.weights, initial.biases, strict=True):
@@ -98,9 +98,8 @@ class Learner:
         error = self._error(forward, labels)
         signals = rules.layer_signals(self.rule, network, forward, error, slopes, neuron, dither, dither_sums)
         if self.rule == "local":
-            direction = (forward.activations[1] - neuron.mid) / neuron.span
-            free = (np.abs(direction) < recipes.LOCAL_SATURATION) | (signals[0] * direction < 0)
-            signals[0] = free * signals[0] / (2 * neuron.width) ** 2  # 1/S′ brings the width in twice
+            kept = rules.spare_saturated(signals[0], forward.sums[0], neuron, recipes.LOCAL_LIMIT_WIDTHS)
+            signals[0] = kept / (2 * neuron.width) ** 2  # 1/S′ brings the width in twice
 
         self._updates += 1
         rate = self.step * max(0.0, 1 - progress) / math.sqrt(1 + self._updates / recipes.SETTLING_UPDATES)

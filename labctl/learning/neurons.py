@@ -110,7 +110,7 @@ class Tanh(Neuron):
         return np.tanh(sums)
 
     def slope(self, sums: Floats) -> Floats:
-        return 1 - np.tanh(sums) ** 2
+        return np.asarray(1 - np.tanh(sums) ** 2)
 
     def error_gain(self, sums: Floats) -> Floats | float:
         return 2.0  # Eq. 4

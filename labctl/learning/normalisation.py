@@ -18,7 +18,9 @@ def largest_sums(weights: Floats, biases: Floats, low: float, high: float) -> Fl
 
 def shrink_factors(weights: Floats, biases: Floats, low: float, high: float, neuron: Neuron) -> Floats:
     """Factors for each neuron's weights and bias, after which no input takes its sum past the limit."""
-    return 1 / np.maximum(1.0, largest_sums(weights, biases, low, high) / (HEADROOM * neuron.sum_limit))
+    return np.asarray(
+        1 / np.maximum(1.0, largest_sums(weights, biases, low, high) / (HEADROOM * neuron.sum_limit))
+    )
 
 
 def count_sums_past_bias(forward: Forward, neuron: Neuron) -> int:

@@ -8,7 +8,7 @@ from labctl_drivers.arrays import Floats
 
 MOMENTUM = 0.6
 MEMORY = 0.98  # of the running mean square that divides each step
-QUIET_SIGNAL = 0.01  # changes this small may be the bench's noise, and are not blown up to a full step
+QUIET_SIGNAL = 0.015  # changes this small may be the bench's noise, and are not blown up to a full step
 OWN_VARIANCE_SHARE = 0.7  # the rest is the mean variance, so that a rare input cannot get a huge weight
 LEAST_SPREAD = 0.02
 
@@ -32,14 +32,14 @@ class CentredLayer:
         self.momentum = np.zeros_like(self.parameters)
         self.mean_square = np.zeros((count, 1))
 
-    def draw(self, generator: np.random.Generator, length: float, bias_spread: float) -> None:
+    def draw(self, generator: np.random.Generator, length: float, bias: float) -> None:
         """First weights, in directions as unlike each other as the fan-in allows."""
         count, fan_in = len(self.parameters), len(self.mean)
         for start in range(0, count, fan_in):
             block = self.parameters[start : start + fan_in, :-1]
             directions, triangle = np.linalg.qr(generator.normal(size=block.T.shape))
             block[...] = length * (directions * np.sign(triangle.diagonal())).T
-        self.parameters[:, -1] = generator.normal(0.0, bias_spread, count)
+        self.parameters[:, -1] = generator.choice([-bias, bias], count)
 
     def set_weights(self, weights: Floats, biases: Floats) -> None:
         self.parameters[:, :-1] = weights * self.spread / self.neuron.width

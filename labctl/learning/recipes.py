@@ -21,15 +21,15 @@ class Recipe:
 
 
 RECIPES = {
-    "backprop": Recipe(0.7, 0.4, 0.01, 0.002, first_hidden=0.5, first_output=0.5, slope_floor=0.015),
+    "backprop": Recipe(0.65, 0.35, 0.008, 0.004, first_hidden=0.7, first_output=0.8, slope_floor=0.015),
     "local-dither": Recipe(0.45, 0.4, 0.005, 0.002, first_hidden=0.35, first_output=0.3, slope_floor=0.015),
     "local": Recipe(0.1, 0.2, 0.001, 0.001, first_hidden=1.0, first_output=0.5, slope_floor=0.15),
     "readout": Recipe(0.0, 1.0, 0.0, 0.001, first_hidden=1.5, first_output=0.5, slope_floor=0.0),
 }
 
-FIRST_BIAS_SPREAD = 1.0  # centred neurons without biases are odd functions, which cannot learn XOR
+FIRST_BIAS = 1.0  # ±, in widths: centred neurons without biases are odd functions, which cannot learn XOR
 FINE_TUNING_STEP = 0.2
 SETTLING_UPDATES = 400  # past these, steps fall as 1/√updates, so that long runs are not noisy
 FULL_DECAY_ROWS = 100  # with more training rows, the decay falls as 1/√rows
 TARGET_MARGIN = 0.03  # of the span: an output this close to its target is right, as far as a bench can tell
-LOCAL_SATURATION = 0.28  # of the span: `local` pushes no hidden output further than this from mid level
+LOCAL_LIMIT_WIDTHS = 1.3  # `local` pushes no hidden sum further than this from the centre

@@ -55,12 +55,21 @@ def broadcast_scalar(error: Floats, direction_sums: Floats) -> Floats:
 def centred_output_sums(network: Network, forward: Forward, neuron: Neuron) -> Floats:
     """W₂z for z = h − mid, from the measured output sums: s, less what it would be with h at mid level."""
     at_mid_level = neuron.mid * network.weights[-1].sum(axis=-1) - network.biases[-1]
-    return forward.sums[-1] - at_mid_level[..., None, :]
+    return np.asarray(forward.sums[-1] - at_mid_level[..., None, :])
 
 
 def local_signal(gamma: Floats, direction: Floats, slope: Floats) -> Floats:
     """Eq. 6 and 14: γ z / S′."""
     return gamma * direction / slope
+
+
+def spare_saturated(signal: Floats, sums: Floats, neuron: Neuron, limit_widths: float) -> Floats:
+    """Drop each push outward on a neuron whose sum is over `limit_widths` from the centre.
+
+    Eq. 6 pushes hardest where the slope is least, so without this the hidden weights grow without bound.
+    """
+    offset = sums - neuron.centre
+    return np.where((np.abs(offset) < limit_widths * neuron.width) | (signal * offset < 0), signal, 0.0)
 
 
 def dither_signal(gamma: Floats, dither: Floats, slope: Floats) -> Floats:
@@ -106,4 +115,6 @@ def layer_signals(
 
 def descent(signal: Floats, inputs: Floats) -> tuple[Floats, Floats]:
     """The changes of W and θ per unit step, averaged over the batch."""
+    if inputs.shape[-2] == 1:  # the same, and several times quicker in online learning
+        return signal.mT * inputs, -signal[..., 0, :]
     return signal.mT @ inputs / inputs.shape[-2], -signal.mean(axis=-2)
