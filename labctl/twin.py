@@ -16,7 +16,7 @@ from labctl_sim.physics import CameraPhysics
 CURVE_POINTS = 49
 HEADER = """\
 # A simulated twin of "{name}", from its calibration of {time}.
-# The curves and figures are measured. Gain patterns and alignment are drawn from the seed, at the measured size.
+# Curves and figures are measured. Gain patterns and alignment are drawn, at the measured size.
 """
 
 

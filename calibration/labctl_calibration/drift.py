@@ -16,7 +16,7 @@ HEADROOM = 1.4
 
 
 def unlock(stage: Stage) -> None:
-    """After a pause the sources may be anywhere: the next frames assume that they are bright, and learn them."""
+    """After a pause the sources may be anywhere: expose as if they were bright, and learn them."""
     stage.drift.locked = []
     if stage.design.has_sum_camera:
         stage.drift.write_gain = HEADROOM
@@ -55,7 +55,7 @@ def _check_sums(stage: Stage, tolerances: Tolerances) -> None:
 
 
 def _check_valve(stage: Stage, tolerances: Tolerances) -> None:
-    """Half of the spots at threshold give the valve's sensitivity; the dark half, an inverting valve's read beam."""
+    """Spots at threshold give the valve's sensitivity; dark ones, an inverting valve's read beam."""
     curves, drift = stage.known.valve.curves, stage.drift
     at_threshold = np.arange(len(stage.slots)) % 2 == 0
     sums = np.where(at_threshold, THRESHOLD_SUM, 0.3)

@@ -62,7 +62,7 @@ def _cells_along(cells: int, cell_px: float, guard_px: int) -> Ints:
 
 
 class GreyTable:
-    """From wanted transmissions to grey levels. Neighbouring cells round differently, so that sums are true."""
+    """From wanted transmissions to grey levels. Cells round differently, so that their sums are true."""
 
     def __init__(self, levels: Floats, transmissions: Floats, signed: bool = False) -> None:
         """`transmissions` rise along `levels`, the panel's usable branch."""

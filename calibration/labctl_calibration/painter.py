@@ -161,7 +161,7 @@ class Painter:
         return np.asarray(own + self.known.leakage.matrix @ own)
 
     def deliver(self, load: Load, products: Floats, wanted: Floats, powers_mw: Floats) -> Delivery:
-        """Choose the least power that is enough, and dim each lenslet to what it wants, less what leaks in."""
+        """Take the least power that will do, and dim each lenslet to its want, less what leaks in."""
         full = np.maximum(self.light(load, np.ones_like(wanted), products), 1e-30)
         rung = min(int(np.searchsorted(powers_mw, np.max(wanted / full))), len(powers_mw) - 1)
         wanted = wanted / powers_mw[rung]

@@ -70,7 +70,7 @@ def calibrate(
     tolerances: Tolerances,
     progress: Progress,
 ) -> None:
-    """Measure the named steps, or all, and any that are missing or outdated. Fit the rest again from their data."""
+    """Measure the named steps (or all) and any that are missing or outdated. Fit the others again."""
     backlight = None
     for known in stages:
         desk = Desk(rig, known, tolerances, backlight)

@@ -16,8 +16,10 @@ T = TypeVar("T")
 
 class BenchMoved(DeviceFault):
     def __init__(self, evidence: str) -> None:
+        self.evidence = evidence
         super().__init__(
-            f"the bench no longer matches its calibration: {evidence}. It was bumped, or a beam is partly blocked. "
+            f"the bench no longer matches its calibration: {evidence}. It was bumped, "
+            "or a beam is partly blocked. "
             "Look with `labctl align`, then run `labctl calibrate`"
         )
 

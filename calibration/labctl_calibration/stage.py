@@ -120,16 +120,15 @@ class Stage:
         if self.design.has_valve:  # W′ lights the valve too
             most_mw = min(most_mw, self.known.valve.reference_light / light.max())
         enough_mw = FILL / (np.max(light / capacity) * min(max(PREFERRED_EXPOSURE_S, shortest_s), longest_s))
-        rung = max(
-            min(np.searchsorted(self.actual_mw, enough_mw), np.searchsorted(self.actual_mw, most_mw) - 1), 0
-        )
+        enough, too_much = np.searchsorted(self.actual_mw, [enough_mw, most_mw]).tolist()
+        rung = max(min(enough, too_much - 1), 0)
         if self.actual_mw[0] > most_mw:
             wanted = painter.light(load, dims, products) * most_mw / self.actual_mw[0]
             dims = np.maximum(painter.dims_for(load, products, wanted), 0.02 * dims)
             dims[-1] = dims[-2]
             light = light_per_mw()
         exposures_s = self._sum_exposure(light * self.actual_mw[rung]) or {self.roles.sum_camera: shortest_s}
-        scene = self._scene(load, dims, int(rung), light.max(), exposures_s, self.known.timing.settle_s)
+        scene = self._scene(load, dims, rung, light.max(), exposures_s, self.known.timing.settle_s)
         return Shot(scene, load, dims, products, float(self.actual_mw[rung]), rows, number)
 
     def plan_valve(
@@ -224,7 +223,7 @@ class Stage:
         return own[shot.load.lenslets] / shot.power_mw
 
     def _follow(self, gain: str, seen: Floats, expected: Floats, tolerance: float) -> float:
-        """A source's gain in this frame, from the references. They must agree with each other and with the past."""
+        """A source's gain in this frame, from references that agree with each other and the past."""
         now, before = float(seen[:-1].sum() / expected[:-1].sum()), getattr(self.drift, gain)
         locked = gain in self.drift.locked
         limit = LARGEST_JUMP if locked else LARGEST_DRIFT

@@ -15,7 +15,7 @@ DELAYS = 12
 def measure_steps(
     rig: Rig, scenes: tuple[Scene, Scene], read: Callable[[Scene], float], longest_s: float
 ) -> Floats:
-    """Rows of (delay, reading after a step to the first scene, the same for the second). The last is settled."""
+    """Rows of a delay and the reading after a step to each scene. The last row is settled."""
     rows = []
     read(replace(scenes[1], settle_s=longest_s))
     for delay_s in [*np.geomspace(longest_s / 25, 0.6 * longest_s, DELAYS), 2 * longest_s]:

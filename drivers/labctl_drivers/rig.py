@@ -52,6 +52,7 @@ class Rig:
         self.commanded: dict[str, Any] = {}
         """The last confirmed value of each setting, so that none is sent twice."""
         self.ready_at_s = 0.0
+        self.switched_at_s: dict[str, float] = {}
         self._exposures_s: dict[str, float] = {}
 
     def __contains__(self, role: object) -> bool:
@@ -145,6 +146,7 @@ class Rig:
     def switch(self, role: str, on: bool) -> None:
         device: Switched[Any] = self.devices[role]  # type: ignore[assignment]
         if self._command(role, "on", on, partial(device.set_on, on)):
+            self.switched_at_s[role] = self.clock.now()
             self.hold(self.declared_settle_s)
 
     def drive(self, role: str, drive_vrms: float, drive_hz: float) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from labctl.bench.base import Bench
 from labctl.bench.engine import Layer
 from labctl.learning.network import Network, weighted_sums
+from labctl_calibration.shooting import BenchMoved
 from labctl_calibration.tolerances import Tolerances
 from labctl_calibration.valve_curves import THRESHOLD_SUM
 from labctl_drivers.errors import DeviceFault
@@ -15,6 +16,7 @@ FAN_IN = 16
 WIDE_FAN_IN = 196
 PATTERNS = 4
 SUM_DEVIATION = 2.0
+ADVICE = "Check the focus and alignment with `labctl align`, and that the light is steady"
 
 
 def _rms(values: np.ndarray) -> float:
@@ -24,7 +26,7 @@ def _rms(values: np.ndarray) -> float:
 def product_errors(
     bench: Bench, fan_in: int, rng: np.random.Generator, patterns: int = PATTERNS
 ) -> tuple[float, float]:
-    """The product error, and the noise floor: what two measurements of the same products differ by, over √2."""
+    """The product error, and the noise floor: the difference between two measurements, over √2."""
     weights = rng.uniform(-bench.designs[0].coherent, 1, (bench.method().slots, fan_in))
     inputs = rng.random((patterns, fan_in)) * np.linspace(1, 0, patterns, endpoint=False)[:, None]
     exact = inputs @ weights.T
@@ -64,6 +66,15 @@ def second_stage_error(bench: Bench, rng: np.random.Generator) -> float:
 
 
 def measure(bench: Bench) -> dict[str, Any]:
+    try:
+        return _errors(bench)
+    except BenchMoved as moved:
+        raise DeviceFault(
+            f"the new calibration fails on fresh patterns: {moved.evidence}. {ADVICE}"
+        ) from moved
+
+
+def _errors(bench: Bench) -> dict[str, Any]:
     design, rng, method = bench.designs[0], np.random.default_rng(0), bench.method()
     narrow, wide = (min(fan_in, method.rooms[0].cells - 1) for fan_in in (FAN_IN, WIDE_FAN_IN))
     figures: dict[str, Any] = {
@@ -102,6 +113,7 @@ def judge(figures: dict[str, Any], tolerances: Tolerances) -> None:
     ):
         if (error := figures.get(name)) is not None and not error <= limit:
             raise DeviceFault(
-                f"the {label} on fresh patterns is {error:.2g}%, above the {limit:g}% that the bench file allows. "
-                "Check the focus and alignment with `labctl align`, and that the light is steady"
+                f"the {label} on fresh patterns is {error:.2g}%, "
+                f"above the {limit:g}% that the bench file allows. "
+                f"{ADVICE}"
             )

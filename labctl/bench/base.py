@@ -1,5 +1,6 @@
 """What every bench offers."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ from labctl_drivers.arrays import Floats
 from labctl_drivers.errors import Refusal
 
 Progress = Callable[[str], None]
+
+log = logging.getLogger("labctl.bench")
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class Bench(ABC):
     def calibrate(
         self, steps: Collection[str] = (), *, force: bool = False, progress: Progress | None = None
     ) -> CalibrationSummary:
-        """Load a valid stored calibration, or else measure one. `force`, or naming `steps`, measures anyway."""
+        """Load a valid stored calibration, or else measure one. `force` or `steps` measures anyway."""
 
     def peek_calibration(self) -> bool:
         """Learn the bench's room and timing if that takes no real frame, and say whether they are known."""
@@ -107,7 +110,15 @@ class Bench(ABC):
         self.method(encoding, sums, minimum, folded=True).check_fit((matrix.shape[1], 1))
         with self.working():
             engine = self.engine(self.method(encoding, sums, minimum, folded=True))
-            return engine.layers([Layer(matrix, thresholds, batch)])[0][1]
+            short_before = self.health().get("undelivered", 0)
+            [(measured_sums, activations)] = engine.layers([Layer(matrix, thresholds, batch)])
+        if short := self.health().get("undelivered", 0) - short_before:
+            log.warning("the source had too little light for %d of %d activations", short, activations.size)
+        if past := int(np.sum(np.abs(measured_sums) > engine.neuron.sum_limit)):
+            log.warning(
+                "%d of %d sums passed the bias of %g", past, activations.size, engine.neuron.sum_limit
+            )
+        return activations
 
     def _check_range(self, name: str, values: Floats) -> None:
         least = -1 if self.designs[0].coherent else 0
@@ -182,6 +193,7 @@ def _operands(weights: ArrayLike, inputs: ArrayLike) -> tuple[Floats, Floats]:
     matrix, batch = _numbers("weights", weights, 2), _numbers("inputs", inputs, 2)
     if matrix.shape[1] != batch.shape[1] or not matrix.size or not batch.size:
         raise Refusal(
-            f"weights (J, I) and inputs (B, I) must share I and not be empty: they are {matrix.shape} and {batch.shape}"
+            "weights (J, I) and inputs (B, I) must share I and not be empty: "
+            f"they are {matrix.shape} and {batch.shape}"
         )
     return matrix, batch

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Collection
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from labctl.bench import acceptance, archive
 from labctl.bench.base import Progress
@@ -44,7 +44,8 @@ def measure_calibration(
         "versions": versions(),
     }
     calibration = store.Calibration(stages, about)
-    figures = about["figures"] = {"product_error_percent": None, "valve_error_percent": None}
+    figures: dict[str, Any] = {"product_error_percent": None, "valve_error_percent": None}
+    about["figures"] = figures
     try:
         if first.has_panels:
             progress("acceptance")

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from labctl.bench.method import Method, layer_shapes
+from labctl.bench.method import LayerShape, Method, layer_shapes
 from labctl.learning.network import Forward, Network
 from labctl.learning.neurons import Neuron
 from labctl_drivers.arrays import Floats
@@ -18,6 +18,10 @@ class Layer:
     weights: Floats
     biases: Floats
     inputs: Floats
+
+    @property
+    def shape(self) -> LayerShape:
+        return len(self.inputs), len(self.weights), self.inputs.shape[1]
 
 
 @dataclass(eq=False)
@@ -46,7 +50,7 @@ class Job:
 
 
 class Engine(ABC):
-    """Moves in ticks: each batch advances one layer, one behind the batch before, and all share the frames."""
+    """Moves in ticks: each batch advances a layer, one behind the batch before. All share the frames."""
 
     def __init__(self, method: Method, neuron: Neuron) -> None:
         self.method, self.neuron = method, neuron

@@ -71,10 +71,10 @@ class ExactEngine(Engine):
         self.bench = bench
 
     def layers(self, layers: Sequence[Layer]) -> list[tuple[Floats, Floats]]:
-        self.bench.count(self.method.frames((len(layer.inputs), *layer.weights.shape) for layer in layers))
+        self.bench.count(self.method.frames(layer.shape for layer in layers))
         sums = [weighted_sums(layer.weights, layer.biases, layer.inputs) for layer in layers]
         return [(each, self.neuron(each)) for each in sums]
 
     def signed_sums(self, weights: Floats, signs: Floats) -> Floats:
-        self.bench.count(self.method.sum_frames([(len(signs), *weights.shape)]))
+        self.bench.count(self.method.sum_frames([Layer(weights, np.zeros(len(weights)), signs).shape]))
         return signs @ weights.T

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from labctl.learning.compensation import Minimum
@@ -96,7 +97,7 @@ def topology(sizes: Sequence[int]) -> str:
 
 
 def layer_shapes(sizes: Sequence[int], patterns: int) -> list[LayerShape]:
-    return [(patterns, neurons, inputs) for inputs, neurons in zip(sizes, sizes[1:], strict=False)]
+    return [(patterns, neurons, inputs) for inputs, neurons in pairwise(sizes)]
 
 
 def choose_method(

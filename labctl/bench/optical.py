@@ -24,6 +24,7 @@ from labctl_calibration.design import stage_designs
 from labctl_calibration.desk import Desk
 from labctl_calibration.shooting import BenchMoved
 from labctl_calibration.stage import PREFERRED_EXPOSURE_S, Drift, Stage
+from labctl_calibration.tolerances import Tolerances
 from labctl_drivers.arrays import Floats
 from labctl_drivers.clock import VirtualClock
 from labctl_drivers.devices import Camera
@@ -59,7 +60,7 @@ class OpticalBench(Bench):
         self._leaving.close()
 
     def make_safe(self) -> None:
-        """Close the shutters and switch off the sources and the valve. The next call lights the bench again."""
+        """Close the shutters, and switch off the sources and the valve until the bench is next used."""
         self._lit = False
         self.rig.make_safe()
 
@@ -121,7 +122,7 @@ class OpticalBench(Bench):
         try:
             self.begin(None)
         except BenchMoved as moved:
-            log.warning("calibrating again, because %s", str(moved).partition(". ")[0])
+            log.warning("calibrating again, because the bench has changed: %s", moved.evidence)
             self.use(None)
         return self.calibration is not None
 
@@ -172,8 +173,18 @@ class OpticalBench(Bench):
         for index, stage in enumerate(self.stages):
             if index:
                 self.rig.present(Backlight(self.stages[index - 1])("cells"))
-            drift.check(stage, self.file.calibration)
+            drift.check(stage, self._drift_limits(index))
         self._checked_at, self._used_at_s = self.frames, self.seconds
+
+    def _drift_limits(self, stage_index: int) -> Tolerances:
+        """A few times the errors that the calibration had when it was new."""
+        figures = self.calibration.about["figures"] if self.calibration else {}
+        if stage_index or "fan_in" not in figures:
+            return Tolerances(max_product_error_percent=10, max_valve_error_percent=15)
+        return Tolerances(
+            max_product_error_percent=max(5 * (figures["product_error_percent"] or 0), 1.5),
+            max_valve_error_percent=max(3 * figures.get("host_sums_valve_error_percent", 0), 4),
+        )
 
     def _before_frames(self) -> None:
         if self.seconds - self._used_at_s > IDLE_S:
@@ -235,7 +246,7 @@ class OpticalBench(Bench):
         }
 
     def restore(self, state: Mapping[str, Any], calibration: Path | None) -> None:
-        """A simulated bench carries on exactly. A real one, or one calibrated again since, is checked first."""
+        """A simulated bench carries on exactly. A real one, or one calibrated anew, is checked first."""
         header = json.loads(str(state["header"]))
         self.use(store.load(calibration) if calibration else None)
         assert self.calibration

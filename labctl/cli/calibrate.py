@@ -9,7 +9,7 @@ from typer import Option
 from labctl.cli.common import BenchOption, BenchSeedOption, JsonOption, emit
 from labctl.cli.display import duration, showing
 
-STEPS = "dark, spots, meter, warmup, cameras, timing, geometry, power, leakage, cells, grey, bias, valve; or drive"
+STEPS = "dark spots meter warmup cameras timing geometry power leakage cells grey bias drive valve"
 
 
 def calibrate(
@@ -79,62 +79,57 @@ def twin(
     )
 
 
+# Each line is printed if its first key is in the figures, and is not zero or false.
+OPTICS_LINES = (
+    ("lenslets", "Lenslets: {usable_lenslets} of {lenslets} usable, leakage {leakage_percent:.1f}%"),
+    ("settle_s", "Panels: latency {latency_s:.3f} s, rise {rise_s:.3f} s, fall {fall_s:.3f} s"),
+    ("whole_period_exposures", "  they ripple, so exposures are whole refresh periods"),
+)
+VALVE_LINES = (
+    ("threshold", "Valve: threshold {threshold:.3g} {light_unit}, gain {gain:.3g} of full output per unit"),
+    ("drive_vrms", "  drive {drive_vrms:g} V RMS at {drive_hz:g} Hz"),
+    ("drives_tried", "  the best of {drives_tried} drives"),
+    ("inverting", "  it inverts"),
+    ("contrast", "  dark level {dark_level:.3f}, contrast {contrast:.0f}:1"),
+    ("hysteresis_percent", "  hysteresis {hysteresis_percent:.1f}%"),
+    ("threshold_spread_percent", "  spots differ by {threshold_spread_percent:.0f}% in threshold"),
+    ("output_spread_percent", "  and by {output_spread_percent:.0f}% in output"),
+    ("settle_s", "  rise {rise_s:.3f} s, decay {decay_s:.3f} s"),
+    ("recovery_s", "  recovery from overexposure {recovery_s:g} s"),
+)
+ERROR_LINES = (
+    ("product_error_percent", "Product error at fan-in {fan_in}: {product_error_percent:.2f}%"),
+    ("noise_floor_percent", "  noise floor {noise_floor_percent:.2f}%"),
+    (
+        "wide_product_error_percent",
+        "Product error at fan-in {wide_fan_in}: {wide_product_error_percent:.2f}%",
+    ),
+    ("wide_noise_floor_percent", "  noise floor {wide_noise_floor_percent:.2f}%"),
+    ("host_sums_valve_error_percent", "Valve error with host sums: {host_sums_valve_error_percent:.2f}%"),
+    ("wide_valve_error_percent", "  with optical sums at fan-in {fan_in}: {valve_error_percent:.2f}%"),
+    ("wide_valve_error_percent", "  and at fan-in {wide_fan_in}: {wide_valve_error_percent:.2f}%"),
+    ("second_stage_valve_error_percent", "  of the second stage: {second_stage_valve_error_percent:.2f}%"),
+)
+
+
+def _lines(templates: tuple[tuple[str, str], ...], figures: dict[str, Any]) -> list[str]:
+    return [template.format(**figures) for key, template in templates if figures.get(key)]
+
+
 def _text(result: dict[str, Any]) -> str:
     if not result["file"]:
         return "The ideal bench is exact, and needs no calibration."
     kind = " (simulated)" if result["simulated"] else ""
     lines = [
-        f"Calibrated in {result['frames']:,} frames, {duration(result['bench_seconds'])} of bench time{kind}."
+        f"Calibrated{kind}: {result['frames']:,} frames, {duration(result['bench_seconds'])} of bench time."
     ]
     for stage in filter(None, (result, result.get("second_stage"))):
-        lines += ["Second stage:"] * (stage is not result)
-        lines += _optics_lines(stage["optics"]) if "optics" in stage else []
-        lines += _valve_lines(stage["valve"]) if "valve" in stage else []
-    if result["product_error_percent"] is not None:
-        lines.append(
-            "Product error: {product_error_percent:.2f}% at fan-in {fan_in} (noise floor {noise_floor_percent:.2f}%), "
-            "{wide_product_error_percent:.2f}% at {wide_fan_in} (noise floor {wide_noise_floor_percent:.2f}%)".format(
-                **result
-            )
-        )
-    if result["valve_error_percent"] is not None:
-        line = "Valve error: {host_sums_valve_error_percent:.2f}% with host sums"
-        if "wide_valve_error_percent" in result:
-            line += "; with optical sums {valve_error_percent:.2f}% at fan-in {fan_in}, {wide_valve_error_percent:.2f}% at {wide_fan_in}"
-        if "second_stage_valve_error_percent" in result:
-            line += "; second stage {second_stage_valve_error_percent:.2f}%"
-        lines.append(line.format(**result))
-    return "\n".join([*lines, f"Stored in {result['file']}"])
-
-
-def _optics_lines(optics: dict[str, Any]) -> list[str]:
-    contrast = "".join(f"; {role} contrast {value:.0f}:1" for role, value in optics["contrast"].items())
-    timing = "Panels: latency {latency_s:.3f} s, rise {rise_s:.3f} s, fall {fall_s:.3f} s; a frame waits {settle_s:.2f} s"
-    return [
-        "Lenslets: {usable_lenslets} of {lenslets} usable, {cells} cells each, leakage {leakage_percent:.1f}%".format(
-            **optics
-        ),
-        timing.format(**optics) + contrast,
-        *["The panels ripple, so exposures are whole refresh periods."] * optics["whole_period_exposures"],
-    ]
-
-
-def _valve_lines(valve: dict[str, Any]) -> list[str]:
-    drive = " at {drive_vrms:g} V RMS and {drive_hz:g} Hz" * bool(valve["drive_vrms"])
-    drive += (
-        " (the best of {drives_tried})" * bool(valve["drives_tried"]) + ", inverting" * valve["inverting"]
-    )
-    lines = [
-        "Valve" + drive + ": threshold {threshold:.3g} {light_unit}, gain {gain:.3g} of full output per unit",
-        "  dark level {dark_level:.3f}, contrast {contrast:.0f}:1, hysteresis {hysteresis_percent:.1f}%",
-        *[
-            "  spread between spots: threshold {threshold_spread_percent:.0f}%, output {output_spread_percent:.0f}%"
-        ]
-        * bool(valve["threshold_spread_percent"]),
-        *["  rise {rise_s:.3f} s, decay {decay_s:.3f} s, recovery from overexposure {recovery_s:g} s"]
-        * bool(valve["settle_s"]),
-    ]
-    return [line.format(**valve) for line in lines]
+        optics = stage.get("optics", {})
+        lines += [] if stage is result else ["Second stage"]
+        lines += _lines(OPTICS_LINES, optics)
+        lines += [f"  {role} contrast {value:.0f}:1" for role, value in optics.get("contrast", {}).items()]
+        lines += _lines(VALVE_LINES, stage.get("valve", {}))
+    return "\n".join([*lines, *_lines(ERROR_LINES, result), f"Stored in {result['file']}"])
 
 
 commands = [calibrate, twin]

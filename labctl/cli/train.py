@@ -117,7 +117,8 @@ def _steps_text(steps: dict[str, str]) -> str:
 
 def _estimate_text(plan: dict[str, Any]) -> str:
     lines = [
-        f"Training {plan['network']} takes up to {plan['frames']:,} frames, {duration(plan['bench_seconds'])} of bench time.",
+        f"Training {plan['network']} takes up to {plan['frames']:,} frames, "
+        f"{duration(plan['bench_seconds'])} of bench time.",
         f"Final scoring adds {plan['scoring_frames']:,} frames, {duration(plan['scoring_bench_seconds'])}.",
         f"Steps: {_steps_text(plan['steps'])}.",
     ]
@@ -134,8 +135,10 @@ def _result_text(result: dict[str, Any]) -> str:
     lines = [
         f"Trained {result['network']} with {result['rule']} on {result['bench']}{kind}.",
         f"Steps: {_steps_text(result['steps'])}.",
-        f"{result['epochs']:g} epochs in {result['frames']:,} frames, {duration(result['bench_seconds'])} of bench time; "
-        f"apart from that, {result['calibration_frames']:,} frames of calibration and {result['scoring_frames']:,} of scoring.",
+        f"{result['epochs']:g} epochs in {result['frames']:,} frames, "
+        f"{duration(result['bench_seconds'])} of bench time; "
+        f"apart from that, {result['calibration_frames']:,} frames of calibration and "
+        f"{result['scoring_frames']:,} of scoring.",
     ]
     for key, text in (
         ("stopped_early", "Stopped early: the validation error kept rising."),

@@ -102,7 +102,8 @@ class Run:
 
     def _scores(self) -> dict[str, Any]:
         """Each split's predictions, and for one batch the measured sums and activations beside the exact."""
-        trainer, scores = self.trainer, {}
+        trainer = self.trainer
+        scores: dict[str, Any] = {}
         for name in ("train", "test"):
             scores |= {
                 f"{name}_labels": trainer.scored_split(name).labels,

@@ -50,5 +50,5 @@ def weights_sha256(network: Network) -> str:
     """Of W1, W2, … then theta1, theta2, …, as little-endian doubles in row order."""
     digest = hashlib.sha256()
     for array in pack_network(network).values():
-        digest.update(np.ascontiguousarray(array, "<f8"))
+        digest.update(np.ascontiguousarray(array, "<f8").tobytes())
     return digest.hexdigest()

@@ -38,7 +38,8 @@ class Setup:
         """None if only the frame budget ends the run."""
         if self.settings.max_frames and not self.settings.epochs:
             return None
-        return math.ceil((self.settings.epochs or self.plan.epochs) * self.rows["train"] / self.batch_size)
+        patterns = round((self.settings.epochs or self.plan.epochs) * self.rows["train"])
+        return math.ceil(patterns / self.batch_size)
 
     @property
     def dither_frames(self) -> int:

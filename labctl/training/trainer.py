@@ -82,10 +82,10 @@ class Trainer:
         self._steps_per_row = min(max(steps // METRIC_ROWS, 1), MOST_STEPS_PER_ROW)
 
     def begin(self) -> None:
-        frames = self.bench.frames
+        frames, seconds = self.bench.frames, 0.0 if self.bench.file.simulated else self.bench.seconds
         self.bench.begin(self.setup.settings.seed)
         self.tally.frames += self.bench.frames - frames
-        self.tally.seconds += self.bench.seconds if self.bench.file.simulated else 0.0
+        self.tally.seconds += self.bench.seconds - seconds
 
     def run(self) -> Network:
         self.begin()
@@ -269,6 +269,7 @@ class Trainer:
     def restore(self, state: Mapping[str, Any]) -> None:
         self.tally = Tally(**json.loads(str(state["tally"])))
         self.learner.restore(within("learner", state))
+        self.learner.step = self.setup.settings.step or self.learner.step  # a resumed run may change it
         self.network, self.predictions = unpack_network(within("kept", state)), within("predictions", state)
         self.latest = unpack_job(latest) if (latest := within("latest", state)) else None
         for index in range(self.tally.submitted - self.tally.updated):

@@ -161,7 +161,7 @@ class SimulatedPowerMeter(Simulated[PowerMeterSettings], PowerMeter[PowerMeterSe
         return self.world.read_meter_w(self.role)
 
 
-SIMULATED: dict[type[Device[Any]], type[Simulated[Any]]] = {
+SIMULATED: dict[type, type[Simulated[Any]]] = {
     Panel: SimulatedPanel,
     Camera: SimulatedCamera,
     LightValve: SimulatedValve,

@@ -22,13 +22,13 @@ def grey_curve(
     """Transmission at each of the 256 levels; if `signed`, amplitude from −1 to 1."""
     if measured:
         curve = np.interp(np.arange(256), measured.x, measured.y[0])
-        return (curve / curve.max()).astype(np.float32)
+        return np.asarray(curve / curve.max(), np.float32)
     level = np.linspace(0, 1, 256)
     s_shape = np.sin(np.pi / 2 * (level / TURN_BACK_LEVEL) ** rng.uniform(0.85, 1.35)) ** 2
     s_shape -= 0.6 * np.maximum(level - TURN_BACK_LEVEL, 0)
     floor = -1.0 if signed else 1 / physics.contrast
     curve = floor + (1 - floor) * s_shape
-    return (curve[::-1] if physics.inverting else curve).astype(np.float32)
+    return np.array(curve[::-1] if physics.inverting else curve, np.float32)
 
 
 def gain_pattern(physics: PanelPhysics, shape: tuple[int, int], rng: np.random.Generator) -> Floats:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -26,6 +26,10 @@ class Band:
     """(sources down, rows): how much of each pixel row is gathered."""
     light: Floats
     """What each pixel passes once it has settled."""
+    input_rows: slice = field(init=False)
+    """The rows of the input panel whose light can reach the band."""
+    to_input: Floats = field(init=False)
+    """The affine map from the band's pixels to those rows."""
 
 
 class PanelOptics:
@@ -101,65 +105,61 @@ class PanelOptics:
         """Place the input panel's image, and work out every band afresh."""
         self.bump_px = bump_px
         height, width = self.shape
-        self.to_input = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), self.rotation_deg, 1)
-        self.to_input[:, 2] -= self.shift_px[::-1] + bump_px
+        middle = ((width - 1) / 2, (height - 1) / 2)
+        to_input = np.asarray(cv2.getRotationMatrix2D(middle, self.rotation_deg, 1), float)
+        to_input[:, 2] -= self.shift_px[::-1] + bump_px
         if self.input_role:
-            self.to_input[:, 2] += (np.subtract(self.frames[self.input_role].shape, self.shape) / 2)[::-1]
+            input_shape = self.frames[self.input_role].shape
+            to_input[:, 2] += (np.subtract(input_shape, self.shape) / 2)[::-1]
+            per_x, per_y, offset = to_input[1]
+            margin = self._blur_radius + 1
+            for band in self.bands:
+                top = math.floor(per_y * band.rows.start + offset + min(per_x * width, 0)) - margin
+                bottom = math.ceil(per_y * band.rows.stop + offset + max(per_x * width, 0)) + margin
+                top = min(max(top, 0), input_shape[0] - 1)
+                band.input_rows, band.to_input = slice(top, max(bottom, top + 1)), to_input.copy()
+                band.to_input[:, 2] += to_input[:, 1] * band.rows.start - (0, top)
         self.show(self.frames, everywhere=True)
 
     def show(self, frames: Mapping[str, Frame], everywhere: bool = False) -> tuple[Floats, Floats]:
         """Change the panels. Return the light that has yet to fade, and the light that has yet to rise."""
         before, self.frames = self.frames, {**self.frames, **frames}
         old, self.steady = self.steady, self.steady.copy()
-        fading = np.zeros_like(old)
+        kept = old.copy()
         for index, band in enumerate(self.bands):
-            rows = {self.weight_role: band.rows}
-            if self.input_role:
-                rows[self.input_role] = self._input_rows(band)
-            if not everywhere and all(
-                np.array_equal(before[role][rows[role]], frame[rows[role]]) for role, frame in frames.items()
-            ):
+            if not (everywhere or any(self._differs(band, role, before[role]) for role in frames)):
                 continue
             light = self._transmission(self.weight_role, band.rows)
             if self.input_role:
-                light *= self._input_image(self.input_role, rows[self.input_role], band)
+                light *= self._input_image(self.input_role, band)
             lenslets = slice(index * self.lenslets.columns, (index + 1) * self.lenslets.columns)
             self.steady[lenslets] = self._gather(band, light)
-            fading[lenslets] = old[lenslets] - self._gather(
-                band, np.minimum(band.light, light, out=band.light)
-            )
+            kept[lenslets] = self._gather(band, np.minimum(band.light, light, out=band.light))
             band.light = light
-        return fading, fading + self.steady - old
+        return old - kept, self.steady - kept
+
+    def _differs(self, band: Band, role: str, before: Frame) -> bool:
+        rows = band.rows if role == self.weight_role else band.input_rows
+        return before[rows].tobytes() != self.frames[role][rows].tobytes()
 
     def _transmission(self, role: str, rows: slice) -> Floats:
         light = np.asarray(cv2.LUT(self.frames[role][rows], self.curves[role]), np.float32)
         light *= self.gains[role][rows]
         return light
 
-    def _input_rows(self, band: Band) -> slice:
-        """The rows of the input panel whose light can reach a band."""
-        (_, _, _), (per_x, per_y, offset) = self.to_input
-        tilt = per_x * self.shape[1]
-        margin = self._blur_radius + 1
-        height = len(self.frames[str(self.input_role)])
-        top = math.floor(per_y * band.rows.start + offset + min(tilt, 0)) - margin
-        bottom = math.ceil(per_y * band.rows.stop + offset + max(tilt, 0)) + margin
-        top = min(max(top, 0), height - 1)
-        return slice(top, min(max(bottom, top + 1), height))
-
     @property
     def _blur_radius(self) -> int:
         return math.ceil(2 * self.physics.alignment.blur_px)
 
-    def _input_image(self, role: str, rows: slice, band: Band) -> Floats:
-        kernel = 2 * self._blur_radius + 1
-        blurred = cv2.GaussianBlur(
-            self._transmission(role, rows), (kernel, kernel), self.physics.alignment.blur_px
+    def _input_image(self, role: str, band: Band) -> Floats:
+        kernel = (2 * self._blur_radius + 1,) * 2
+        image = cv2.GaussianBlur(
+            self._transmission(role, band.input_rows), kernel, self.physics.alignment.blur_px
         )
-        to_input = self.to_input.copy()
-        to_input[:, 2] += to_input[:, 1] * band.rows.start - (0, rows.start)
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return np.asarray(cv2.warpAffine(blurred, to_input, band.light.shape[::-1], flags=flags), np.float32)
+        return np.asarray(
+            cv2.warpAffine(image, band.to_input, band.light.shape[::-1], flags=flags), np.float32
+        )
 
     def _gather(self, band: Band, light: Floats) -> Floats:
         sums = band.aperture @ light @ self.across

@@ -59,7 +59,7 @@ class Sensor:
         return counts.astype(np.uint8 if self.physics.bits == 8 else np.uint16)
 
     def expose(self, light_mw: Floats, exposure_s: float, rng: np.random.Generator) -> Image:
-        """Photograph spots whose light is given as the power that would send as much through an open lenslet."""
+        """Photograph the spots. Their light is in mW through a fully open lenslet."""
         size = self.shape[0] * self.shape[1]
         dark_start, noise_start = rng.integers(len(self.noise) - size, size=2)
         image = self.darkness[dark_start : dark_start + size].reshape(self.shape).copy()

@@ -73,7 +73,7 @@ class Stage:
 
         def left(time_constant_s: float) -> Floats:
             mean = -math.expm1(-duration_s / time_constant_s) * time_constant_s / duration_s
-            return mean * np.exp(-starts_s[:, None] / time_constant_s)
+            return np.asarray(mean * np.exp(-starts_s[:, None] / time_constant_s))
 
         light = (
             self.steady @ sources_mw

@@ -80,7 +80,7 @@ def fit(raw: Raw, known: StageCalibration) -> Cells:
 
 
 def _references(grid: Ints, usable: Flags, count: int) -> Ints:
-    """Along an edge, where they disturb few neighbours; in odd rows and columns, which a cascade leaves free."""
+    """Along an edge, which has few neighbours; in odd rows and columns, which a cascade leaves free."""
     cost: Floats = np.where(usable, 0.0, np.inf) + 1000 * (grid % 2 == 0).sum(axis=1) - 100 * grid[:, 0]
     chosen: list[int] = []
     for column in np.linspace(0, grid[:, 1].max(), count):

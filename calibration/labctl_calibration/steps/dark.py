@@ -50,7 +50,7 @@ def fit(raw: Raw, known: StageCalibration) -> Dark:
         short, long, full_scale = (
             dark_image(raw, role, "short"),
             dark_image(raw, role, "long"),
-            raw[f"{role}.full_scale"],
+            int(raw[f"{role}.full_scale"]),
         )
         black = float(np.median(short))
         if np.quantile(long, 0.99) > 0.5 * full_scale:
@@ -65,7 +65,8 @@ def fit(raw: Raw, known: StageCalibration) -> Dark:
         sees_read_beam[role] = raw.get(f"{role}.read_beam", 0.0) - long.mean() > 0.001 * full_scale
     if sees_read_beam.get(roles.sum_camera) and not sees_read_beam.get(roles.valve_camera):
         raise DeviceFault(
-            f"the cameras are swapped: {roles.sum_camera} sees the read beam and {roles.valve_camera} does not. "
+            f"the cameras are swapped: {roles.sum_camera} sees the read beam and {roles.valve_camera} "
+            "does not. "
             "Exchange their entries in the bench file"
         )
     return Dark(cameras)

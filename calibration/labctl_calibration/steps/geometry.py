@@ -12,7 +12,7 @@ from labctl_calibration.desk import Desk
 from labctl_calibration.layout import tile_size_px
 from labctl_calibration.probes import light_probe
 from labctl_calibration.results import Geometry, Raw, StageCalibration
-from labctl_drivers.arrays import Flags, Floats
+from labctl_drivers.arrays import Flags, Floats, Ints
 from labctl_drivers.errors import DeviceFault
 
 PHASES = 8
@@ -40,7 +40,7 @@ def measure(desk: Desk) -> Raw:
     return raw
 
 
-def _positions_px(readings: Floats, shape: Floats, pitch_px: float) -> Floats:
+def _positions_px(readings: Floats, shape: Ints, pitch_px: float) -> Floats:
     """(spots, 2), from the panel's corner."""
     turns = np.angle(np.exp(2j * np.pi * np.arange(PHASES) / PHASES) @ readings) / (2 * np.pi)
     positions = []
@@ -77,7 +77,8 @@ def fit(raw: Raw, known: StageCalibration) -> Geometry:
         )
     if rows > design.rows or columns > design.columns:
         raise DeviceFault(
-            f"{design.probe_role} sees {columns}×{rows} lenslets, but the bench file says {design.columns}×{design.rows}"
+            f"{design.probe_role} sees {columns}×{rows} lenslets, "
+            f"but the bench file says {design.columns}×{design.rows}"
         )
     tile_px = np.array(
         [tile_size_px(cells, design.cell_px) for cells in (design.cell_rows, design.cell_columns)]
@@ -89,7 +90,8 @@ def fit(raw: Raw, known: StageCalibration) -> Geometry:
         steps = np.diag(affines[role]) / pitch_px
         if np.abs(np.abs(steps) - 1).max() > PITCH_TOLERANCE:
             raise DeviceFault(
-                f"a lenslet spans {abs(steps[1]) * pitch_px:.1f} × {abs(steps[0]) * pitch_px:.1f} px of {role}, "
+                f"a lenslet spans {abs(steps[1]) * pitch_px:.1f} × {abs(steps[0]) * pitch_px:.1f} px of "
+                f"{role}, "
                 f"not {pitch_px:g}: check lenslets.pitch_px, and image the panels on each other at 1:1"
             )
         mirrored[role] = steps < 0

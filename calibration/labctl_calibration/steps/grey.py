@@ -1,4 +1,4 @@
-"""Each panel's transmission at all 256 levels. Every lenslet shows its own level, so few frames are needed."""
+"""Each panel's transmission at all 256 levels. Each lenslet shows its own level, to save frames."""
 
 import math
 
@@ -8,6 +8,7 @@ from labctl_calibration.desk import Desk, combine
 from labctl_calibration.probes import cell_groups, light_probe
 from labctl_calibration.results import Grey, Raw, StageCalibration
 from labctl_calibration.steps.leakage import own_light
+from labctl_drivers.arrays import Floats
 from labctl_drivers.rig import Scene
 
 READINGS_PER_LEVEL = 24
@@ -37,7 +38,7 @@ def measure(desk: Desk) -> Raw:
 def fit(raw: Raw, known: StageCalibration) -> Grey:
     references = known.cells.references
     free = np.setdiff1d(np.flatnonzero(known.cells.usable), references)
-    curves = {}
+    curves: dict[str, Floats] = {}
     for role, panel in known.spots.panels.items():
         light = own_light(raw[role], known)
         source = light[:, references].sum(axis=1, keepdims=True) if known.design.has_sum_camera else 1.0

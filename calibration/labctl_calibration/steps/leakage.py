@@ -13,7 +13,7 @@ SUPERPOSITION_TOLERANCE = 0.03
 
 
 def sparse_groups(grid: Ints) -> Flags:
-    """(9, lenslets): every third lenslet of every third row, so that each spot has one lit neighbour at most."""
+    """(9, lenslets): every third lenslet of every third row, so no spot has two lit neighbours."""
     return np.asarray(grid[:, 0] % STRIDE * STRIDE + grid[:, 1] % STRIDE == np.arange(STRIDE**2)[:, None])
 
 
@@ -51,7 +51,8 @@ def fit(raw: Raw, known: StageCalibration) -> Leakage:
         and not known.design.coherent
     ):
         raise DeviceFault(
-            f"intensities do not add: two patterns together give {error:+.0%} against their sum apart. The light is "
+            f"intensities do not add: two patterns together give {error:+.0%} against their sum apart. "
+            "The light is "
             "partly coherent. Use an LED, or pass the laser through a moving diffuser"
         )
     return Leakage(leakage_matrix(raw["groups"] - raw["none"], known.geometry.grid), error)

@@ -113,7 +113,7 @@ def _valve_brightness(desk: Desk, trials: list[Scene]) -> Brightness:
 
 
 def _brightest(sweep: np.ndarray, dark: int, signed: bool) -> int:
-    """The top of the tallest slope that starts at the dark level. If signed, the lower top, so both signs fit."""
+    """The top of the taller slope from the dark level. If signed, of the lower, so both signs fit."""
     start, tops = int(np.abs(LEVELS - dark).argmin()), []
     for side in (np.arange(start, len(LEVELS)), np.arange(start, -1, -1)):
         turned = np.maximum.accumulate(sweep[side]) - sweep[side] > 0.1 * np.ptp(sweep)
@@ -159,8 +159,8 @@ def _photograph(probe: CameraProbe, scene: Scene) -> Raw:
 def _overexposure(probe: CameraProbe) -> float:
     """A Gaussian spot's clipped area, over its area between half and full scale, is log₂ of the excess."""
     image = probe.desk.rig.pictures[probe.role].image / probe.desk.camera(probe.role).full_scale
-    clipped = np.count_nonzero(image >= SATURATED)
-    return float(2 ** min(clipped / max(np.count_nonzero(image >= 0.5) - clipped, 1), 20))
+    clipped = int(np.sum(image >= SATURATED))
+    return float(2 ** min(clipped / max(int(np.sum(image >= 0.5)) - clipped, 1), 20))
 
 
 def fit(raw: Raw, known: StageCalibration) -> Spots:

@@ -37,8 +37,8 @@ def fit(raw: Raw, known: StageCalibration) -> Timing:
         (latency_s, rise_s), (_, fall_s) = rise.exponential(), fall.exponential()
         panels.append((latency_s, rise_s, fall_s, max(rise.settle_s(TOLERANCE), fall.settle_s(TOLERANCE))))
     timing = Timing(*np.max(panels, axis=0).tolist())
-    if timing.settle_s > 2 * raw["declared_s"]:
+    if timing.settle_s > raw["declared_s"]:
         raise DeviceFault(
-            f"the panels need {timing.settle_s:.2g} s to settle: set their settle_s to that or more"
+            f"the panels need at least {timing.settle_s:.2g} s to settle: set their settle_s well above that"
         )
     return timing

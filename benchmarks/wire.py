@@ -1,0 +1,100 @@
+"""The share of a frame in which the optics wait for labctl, over `labctl emulate` at real speed."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import labctl
+from labctl.bench import archive
+from labctl.runs.watching import Watcher
+from labctl_calibration import store
+from labctl_drivers.devices import Source
+
+FRAMES = 120
+
+
+@contextlib.contextmanager
+def emulator(folder):
+    path = Path(folder, "emulated.toml")
+    command = [sys.executable, "-m", "labctl", "emulate", "--write", path, "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            if not process.stdout.readline():
+                raise labctl.Refusal("the emulator did not start")
+            yield path
+        finally:
+            process.terminate()
+
+
+def lend_calibration(path):
+    """The emulator serves `sim`, whose calibration would take seven minutes at real speed. A run checks it anyway."""
+    with labctl.open_bench("sim") as simulated:
+        calibration = store.load(simulated.calibrate().file)
+    with labctl.open_bench(path) as bench:
+        calibration.about["fingerprint"] = bench.fingerprint
+        store.save(calibration, archive.new_path(bench.store_folder))
+
+
+class IdleMeter(Watcher):
+    """Idle is from the last image to the start of the next settling, and from its end to the next trigger."""
+
+    def __init__(self):
+        self.rig, self.frames, self.idle_s, self.fetched_at = None, 0, 0.0, None
+
+    def moved(self, run):
+        if self.rig:
+            self.ended_at = time.perf_counter()
+            return
+        rig = self.rig = run.trainer.bench.rig
+        present, expose, self.began_at = rig.present, rig._expose, time.perf_counter()
+        self.fetched_at = self.began_at
+
+        def timed_present(scene):
+            present(scene)
+            self.idle_s += self.held_at - self.fetched_at
+
+        def timed_hold(seconds, hold=rig.hold):
+            hold(seconds)
+            if seconds > 0.1:
+                self.held_at = time.perf_counter()
+
+        def timed_expose():
+            self.idle_s += time.perf_counter() - rig.ready_at_s
+            pictures = expose()
+            self.frames, self.fetched_at = self.frames + 1, time.perf_counter()
+            return pictures
+
+        rig.present, rig.hold, rig._expose = timed_present, timed_hold, timed_expose
+        for source in rig.of_kind(Source).values():
+            source.set_power = self.without_the_emulators_time(source.set_power)
+
+    def without_the_emulators_time(self, call):
+        def timed(*arguments):
+            wall_s, ours_s = time.perf_counter(), time.thread_time()
+            call(*arguments)
+            self.idle_s -= (time.perf_counter() - wall_s) - (time.thread_time() - ours_s)
+
+        return timed
+
+
+def host_share():
+    shares = {}
+    with tempfile.TemporaryDirectory() as folder, emulator(folder) as path:
+        lend_calibration(path)
+        for data in ("wine", "xor"):
+            meter = IdleMeter()
+            labctl.train(data, path, out=Path(folder, data), max_frames=FRAMES, watchers=[meter])
+            frame_s = (meter.ended_at - meter.began_at) / meter.frames
+            idle_s = meter.idle_s / meter.frames
+            shares[data] = {
+                "percent": round(100 * idle_s / frame_s, 2),
+                "idle_ms": round(1e3 * idle_s, 2),
+                "frame_ms": round(1e3 * frame_s),
+            }
+    return {"host_share_percent": max(share["percent"] for share in shares.values()), "host_share": shares}
+
+
+BENCHMARKS = {"host_share": host_share}
