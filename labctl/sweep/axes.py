@@ -2,8 +2,10 @@
 
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from labctl_drivers.errors import Refusal
 
@@ -52,14 +54,18 @@ def _values(item: str) -> list[Any]:
         return [item]
 
 
-def collect_axes(pairs: Iterable[tuple[str, Iterable[Any]]]) -> Axes:
-    """Give each key one spelling, and refuse repeats."""
+def collect_axes(pairs: Iterable[tuple[str, Any]]) -> Axes:
+    """Give each key one spelling, and refuse repeats. A lone value fixes its setting."""
     axes: Axes = {}
     for given, values in pairs:
         key = ALIASES.get(given, given.replace("-", "_"))
         if key in axes:
             raise Refusal(f"{key} is given twice: list all its values once, as {key}=V,V,…")
-        axes[key] = list(values)
+        several = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+        axes[key] = [
+            each.item() if isinstance(each, np.generic) else each
+            for each in (values if several else [values])
+        ]
         if not axes[key]:
             raise Refusal(f"{key} has no values")
     return axes

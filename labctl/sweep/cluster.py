@@ -33,7 +33,8 @@ def check_cluster(workers: int | None, scheduler: str | None) -> None:
     import_extra("distributed", "sweep")
     if workers is not None and scheduler is not None:
         raise Refusal("--workers is for the local cluster, and a --scheduler has workers of its own")
-    if workers is not None and not 1 <= workers <= (most := MOST_WORKERS_PER_CORE * _cores()):
+    most = MOST_WORKERS_PER_CORE * _cores()
+    if workers is not None and not 1 <= workers <= most:
         raise Refusal(f"--workers must be from 1 to {most} on this machine, not {workers}")
 
 

@@ -15,7 +15,8 @@ from labctl.sweep.table import error_column, grouped, known
 from labctl.sweep.tasks import Row
 from labctl_drivers.files import replacing
 
-MOST_LINES = 10
+MARKERS = "osD^vP<>ph"
+MOST_LINES = len(MARKERS)
 MOST_TICKS = 12
 LOG_SCALE_RATIO = 10
 LABEL_CHARACTERS = 40
@@ -50,7 +51,7 @@ def draw(grid: Grid, rows: Sequence[Row], data_name: str) -> Figure:
     figure.suptitle(title)
     if line_keys:
         handles = [
-            Line2D([], [], color=f"C{index}", label=", ".join(map(_short, values)))
+            Line2D([], [], label=", ".join(map(_short, values)), **_style(index))
             for index, (values, _) in enumerate(lines[:MOST_LINES])
         ]
         figure.legend(
@@ -75,13 +76,19 @@ def _lay_out_x(axes: Axes, values: list[Any]) -> dict[Any, float]:
     return positions
 
 
+def _style(index: int) -> dict[str, Any]:
+    """Hollow marks and dashes, so that lines which coincide can still be told apart."""
+    dashes = ("-", "--", ":", "-.")[index % 4]
+    return {"color": f"C{index}", "linestyle": dashes, "marker": MARKERS[index], "fillstyle": "none"}
+
+
 def _draw_line(axes: Axes, groups: dict[float, list[Row]], column: str, index: int) -> None:
-    colour = f"C{index}"
+    colour = _style(index)["color"]
     found = {x: known(group, column) for x, group in groups.items()}
     dots_x, dots_y = np.reshape([(x, y) for x, errors in found.items() for y in errors], (-1, 2)).T
     axes.scatter(dots_x, dots_y, s=14, color=colour, alpha=0.45, linewidths=0, clip_on=False)
     means = [float(np.mean(errors)) if errors else np.nan for errors in found.values()]
-    axes.plot(list(found), means, color=colour, marker="_", markersize=10)
+    axes.plot(list(found), means, **_style(index))
     failed = [
         x for x, group in groups.items() if any(r["status"] != "ok" and r[column] is None for r in group)
     ]

@@ -1,6 +1,6 @@
 """A sweep from its settings to its table."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -18,7 +18,7 @@ from labctl.sweep.plot import write_plot
 from labctl.sweep.tasks import Row
 from labctl_drivers.errors import LabctlError
 
-Settings = Mapping[str, Iterable[Any]] | list[tuple[str, list[Any]]]
+Settings = Mapping[str, Any] | list[tuple[str, list[Any]]]
 
 
 def run_sweep(
