@@ -62,7 +62,9 @@ def align_page(hub: Hub) -> Callable[[], None]:
                 role: _stepper(role, partial(aligner.step_exposure, only=role)) for role in aligner.cameras
             }
         with ui.column().classes("grow basis-96 gap-3"):
-            rows = Pictures(420, "camera"), Pictures(240, "panel")
+            cameras = Pictures(420, "camera")
+            with ui.element("div").classes("w-full max-w-3xl"):
+                panels = Pictures(220, "panel")
 
     def update() -> None:
         nonlocal is_updating
@@ -77,7 +79,7 @@ def align_page(hub: Hub) -> Callable[[], None]:
         for role, label in exposures.items():
             label.set_text(f"{1e3 * now.exposures_s[role]:.3g} ms")
         status.set_text(hub.view.light_text() if hub.view else "")
-        for row in rows:
-            row.show(hub.tiles)
+        cameras.show(hub.tiles)
+        panels.show(hub.tiles)
 
     return update

@@ -1,0 +1,127 @@
+"""The tables of a report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from labctl.cli.display import duration
+from labctl.report.document import Table
+from labctl.report.outcome import Outcome
+
+Lines = tuple[tuple[str, str], ...]
+
+ERRORS: Lines = (
+    (
+        "Product error",
+        "{product_error_percent:.2f}% at fan-in {fan_in}, {wide_product_error_percent:.2f}% at {wide_fan_in}",
+    ),
+    (
+        "Noise floor",
+        "{noise_floor_percent:.2f}% at fan-in {fan_in}, {wide_noise_floor_percent:.2f}% at {wide_fan_in}",
+    ),
+    (
+        "Valve error, optical sums",
+        "{valve_error_percent:.2f}% at fan-in {fan_in}, {wide_valve_error_percent:.2f}% at {wide_fan_in}",
+    ),
+    ("Valve error, host sums", "{host_sums_valve_error_percent:.2f}% at fan-in {fan_in}"),
+    ("Valve error, second stage", "{second_stage_valve_error_percent:.2f}%"),
+)
+OPTICS: Lines = (
+    ("Lenslets", "{usable_lenslets} of {lenslets} usable, {cells} cells each"),
+    ("Weight panel contrast", "{contrast[weight_panel]:.0f}:1"),
+    ("Input panel contrast", "{contrast[input_panel]:.0f}:1"),
+    ("Leakage to a neighbour", "{leakage_percent:.2f}%"),
+    ("Input panel's offset", "{shift_px[0]:.1f} px in y, {shift_px[1]:.1f} px in x, {rotation_deg:.3f}°"),
+    (
+        "Panel times",
+        "latency {latency_s:.3f} s, rise {rise_s:.3f} s, fall {fall_s:.3f} s; a frame waits {settle_s:.2f} s",
+    ),
+)
+VALVE: Lines = (
+    ("Valve drive", "{drive_vrms:g} V RMS at {drive_hz:g} Hz"),
+    ("Valve threshold", "{threshold:.3g} {light_unit}"),
+    ("Valve contrast", "{contrast:.1f}:1"),
+    ("Valve hysteresis", "{hysteresis_percent:.1f}% of the span"),
+    (
+        "Spread between spots",
+        "threshold {threshold_spread_percent:.0f}%, output {output_spread_percent:.0f}%",
+    ),
+    ("Valve times", "rise {rise_s:.3f} s, decay {decay_s:.3f} s"),
+)
+RESULT: Lines = (
+    ("Test error", "{test_error_percent:.1f}%"),
+    ("Training error", "{train_error_percent:.1f}%"),
+    ("Training", "{epochs:g} epochs in {frames:,} frames, {bench_time} of bench time"),
+    ("Other frames", "{calibration_frames:,} of calibration, {scoring_frames:,} of scoring"),
+    ("Faults retried", "{retries:,}"),
+    ("Weights, SHA-256", "{weights_sha256}"),
+)
+MOST_LISTED_CLASSES = 200
+
+
+def _rows(lines: Lines, figures: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The lines for which this bench has every figure."""
+    known, rows = {name: value for name, value in figures.items() if value is not None}, []
+    for label, template in lines:
+        try:
+            rows.append((label, template.format_map(known)))
+        except KeyError:
+            continue
+    return rows
+
+
+def stage_table(figures: Mapping[str, Any]) -> Table:
+    optics = dict(figures.get("optics", {}))
+    if not any(optics.get("shift_px", ())):
+        optics.pop("shift_px", None)
+    # A valve's figure is 0 where the bench cannot measure it.
+    valve = {name: value or None for name, value in figures.get("valve", {}).items()}
+    return Table(_rows(ERRORS, figures) + _rows(OPTICS, optics) + _rows(VALVE, valve))
+
+
+def run_table(record: Mapping[str, Any]) -> Table:
+    result, settings = record.get("result", {}), record["settings"]
+    steps = "; ".join(f"{name.replace('_', ' ')}: {where}" for name, where in record.get("steps", {}).items())
+    rows = [
+        (
+            "Network",
+            f"{'-'.join(map(str, record['sizes']))}, rule {settings['rule']}, seed {settings['seed']}",
+        ),
+        (
+            "Rows",
+            "{train:,} to train, {validation:,} to validate, {test:,} to test".format(
+                **record["data"]["rows"]
+            ),
+        ),
+        *[("Steps", steps)] * bool(steps),
+    ]
+    return Table(rows + _rows(RESULT, result | {"bench_time": duration(result.get("bench_seconds", 0))}))
+
+
+def class_table(run: Outcome) -> Table:
+    """Of very many classes, those with the most mistakes."""
+    names, split = run.record["data"]["class_names"], list(run.scored)[-1]
+    labels, predicted = run.scored[split]
+    rows, wrong = (np.bincount(each, minlength=len(names)) for each in (labels, labels[labels != predicted]))
+    listed = np.sort(np.argsort(-wrong, kind="stable")[:MOST_LISTED_CLASSES])
+    return Table(
+        [(index + 1, names[index], rows[index], wrong[index]) for index in listed],
+        ("No.", "Class", f"{split.capitalize()} rows", "Wrong"),
+    )
+
+
+def provenance_table(
+    times: Mapping[str, str | None], about: Mapping[str, Any], bench: Mapping[str, Any]
+) -> Table:
+    rows = [(label, f"{time[:19].replace('T', ' ')} UTC") for label, time in times.items() if time]
+    rows += [
+        (f"{event['time'][:19].replace('T', ' ')} UTC", event["event"]) for event in about.get("events", ())
+    ]
+    rows += [
+        ("Bench fingerprint", bench["fingerprint"]),
+        ("Software", ", ".join(f"{name} {version}" for name, version in about["versions"].items())),
+    ]
+    if not bench["simulated"]:
+        rows += bench["identities"].items()
+    return Table(rows)
