@@ -125,8 +125,8 @@ class SquareLaw(Neuron):
         if not (0 < alpha < np.inf and 0 < bias < np.inf):
             raise Refusal(f"A square-law neuron needs α > 0 and b > 0, not α = {alpha} and b = {bias}.")
         self.alpha, self.bias, self.sum_limit = alpha, bias, bias
-        self.low, self.high = float(np.tanh(-alpha * bias**2)), float(np.tanh(3 * alpha * bias**2))
-        self.centre = float(np.sqrt(bias**2 + np.arctanh(self.mid) / alpha) - bias)
+        self.low = float(np.tanh(-alpha * bias**2))
+        self.high = -self.low  # a little more can be reached, but this keeps mid level at s = 0
         self.width = 1 / (4 * alpha * bias)
 
     def __call__(self, sums: Floats) -> Floats:

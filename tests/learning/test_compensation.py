@@ -15,7 +15,7 @@ minima = pytest.mark.parametrize("minimum", ["neuron", "global"])
 
 @st.composite
 def layers(draw):
-    """Weights, biases and inputs. The last two neurons have zero rows of W and W′; the last pattern is dark."""
+    """Weights, biases and inputs, ending in a zero row of W, a zero row of W′ and a dark pattern."""
     count, fan_in, batch = (draw(st.integers(1, 6)) for _ in range(3))
     signed = st.floats(-100, 100)
     weights = draw(arrays(float, (count + 2, fan_in), elements=signed))

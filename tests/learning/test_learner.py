@@ -87,7 +87,7 @@ def test_measured_dither_sums_are_used():
 @pytest.mark.parametrize("rule", RULES)
 def test_no_input_takes_a_square_law_sum_past_the_bias(rule):
     neuron = SquareLaw(1, 2)
-    network = advance(Learner(rule, SIZES, neuron, INPUTS, 0, step=30), 30).network
+    network = advance(Learner(rule, SIZES, neuron, INPUTS, 0, step=300), 30).network
     forward = exact_forward(network, neuron, np.indices([2] * 5).reshape(5, -1).T.astype(float))
     assert count_sums_past_bias(forward, neuron) == 0
     assert max(np.abs(sums).max() for sums in forward.sums) > 1.5

@@ -98,7 +98,7 @@ def test_local_is_the_papers_equations_6_and_14(neuron, seed):
         gamma, output_signal = np.sum(delta * v * (v - neuron.bias)), 4 * neuron.alpha * delta * v
         written, constant = gamma * hidden / (v_hidden * (1 - hidden**2)), 8 * neuron.alpha**2
     np.testing.assert_allclose(found[1], output_signal)
-    np.testing.assert_allclose(found[0], 2 * written, rtol=1e-3, atol=1e-4)  # mid level is 0 to within 1e-3
+    np.testing.assert_allclose(found[0], 2 * written)
     slope = energy_slope(network, neuron, inputs, wanted, network.weights[0], written.T @ inputs)
     assert slope == pytest.approx(-constant * gamma**2 * np.sum(inputs**2), rel=1e-4, abs=1e-8)
 
