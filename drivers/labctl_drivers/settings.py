@@ -1,10 +1,12 @@
 """The keys that a bench file gives each kind of device. A driver subclasses these to add its own."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 MAX_PANEL_SIDE_PX = 8192
+SMALLEST_DEFAULT_CELL_PX = 4
+DEFAULT_CELLS_ACROSS = 15
 
 
 class Table(BaseModel):
@@ -18,12 +20,20 @@ class Lenslets(Table):
 
     columns: int = Field(gt=0, le=64)
     rows: int = Field(gt=0, le=64)
-    pitch_px: float = Field(ge=8)
+    pitch_px: float = Field(ge=8, le=MAX_PANEL_SIDE_PX)
     """In pixels of the weight panel."""
-    cell_px: int = Field(4, ge=1)
-    """The side of the smallest cell. Larger cells pass more light and forgive more, but hold fewer inputs."""
+    cell_px: int = Field(SMALLEST_DEFAULT_CELL_PX, ge=1)
+    """The side of the smallest cell. By default about 15 span a lenslet, but none is under 4 pixels."""
     copy_pitch_px: float | None = Field(None, gt=0)
     """In a cascade: the pitch of the first valve's spots on the second weight panel."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _size_cells(cls, table: Any) -> Any:
+        pitch_px = table.get("pitch_px") if isinstance(table, dict) else None
+        if not (isinstance(pitch_px, int | float) and 0 < pitch_px <= MAX_PANEL_SIDE_PX):
+            return table
+        return {"cell_px": max(int((pitch_px - 2) // DEFAULT_CELLS_ACROSS), SMALLEST_DEFAULT_CELL_PX), **table}
 
     @property
     def count(self) -> int:

@@ -1,6 +1,7 @@
 """The `labctl` command. Each module of this package that has a `commands` list adds to it."""
 
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -25,6 +26,9 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a redirected Windows console has no θ or ′
+            stream.reconfigure(errors="backslashreplace")
     try:
         build_app()(arguments, prog_name="labctl")
     except Exception as error:
@@ -32,5 +36,10 @@ def main(arguments: list[str] | None = None) -> None:
 
         if not isinstance(error, LabctlError | OSError):
             raise
-        note("\n".join([f"labctl: {error}", *getattr(error, "__notes__", ())]))
+        # If making the bench safe failed too, that error hides the one that ended the work.
+        errors, earlier = [error], error
+        while not earlier.__suppress_context__ and isinstance(earlier.__context__, LabctlError):
+            errors.insert(0, earlier := earlier.__context__)
+        texts = ("\n".join([f"labctl: {each}", *getattr(each, "__notes__", ())]) for each in errors)
+        note("\n".join(dict.fromkeys(texts)))
         sys.exit(error.exit_code if isinstance(error, LabctlError) else Refusal.exit_code)
