@@ -78,7 +78,7 @@ def render():
 
 @quietly()
 def simulator():
-    """Frames as a run makes them: every lenslet changes on both panels, and every other frame reads both cameras."""
+    """As in a run: both panels change everywhere, and every other frame reads both cameras."""
     from slmsuite.hardware.cameras.simulated import SimulatedCamera
     from slmsuite.hardware.slms.simulated import SimulatedSLM
 

@@ -30,7 +30,7 @@ def emulator(folder):
 
 
 def lend_calibration(path):
-    """The emulator serves `sim`, whose calibration would take seven minutes at real speed. A run checks it anyway."""
+    """The emulator serves `sim`, which takes seven minutes to calibrate at real speed."""
     with labctl.open_bench("sim") as simulated:
         calibration = store.load(simulated.calibrate().file)
     with labctl.open_bench(path) as bench:

@@ -8,6 +8,7 @@ from labctl_drivers.errors import Refusal
 from labctl_drivers.roles import FIRST_STAGE, SECOND_STAGE, StageRoles
 from labctl_drivers.settings import Lenslets
 
+MOST_CELLS = 1024
 COPY_STRIDE = 2
 """In a cascade, every second spot of every second row holds a neuron. The others keep them apart."""
 
@@ -93,6 +94,12 @@ def stage_designs(lenslets: Lenslets, present: Collection[str]) -> list[Design]:
 
 def require_optics(design: Design) -> None:
     """Refuse a bench that could not compute, whatever its calibration."""
+    if not (design.has_panels or design.has_valve):
+        raise Refusal(
+            "this bench has neither a weight_panel nor, behind a valve, an output_meter or valve_camera"
+        )
+    if design.cells > MOST_CELLS:
+        raise Refusal(f"a lenslet may hold {MOST_CELLS} cells, not {design.cells}: raise lenslets.cell_px")
     if not design.has_panels:
         raise Refusal("this bench has no weight_panel, so only `labctl calibrate valve` works on it")
     if not (design.has_sum_camera or design.has_valve):

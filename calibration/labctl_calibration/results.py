@@ -162,6 +162,7 @@ class Valve:
     spots: Ints
     """The valve camera's spot for each lenslet."""
     leakage: Leakage
+    references: Ints
     reference_light: float
     reference_outputs: Floats
     rise_s: float
@@ -209,6 +210,11 @@ class StageCalibration:
 
     def has(self, step: str) -> bool:
         return step in vars(self)
+
+    @property
+    def references(self) -> Ints:
+        """The lenslets that follow the sources. With a valve, their spots on it must work too."""
+        return self.valve.references if self.design.has_valve else self.cells.references
 
     def layout(self, role: str) -> Layout:
         design, (height, width) = self.design, self.spots.panels[role].shape

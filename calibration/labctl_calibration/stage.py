@@ -70,7 +70,7 @@ class Stage:
         self.rig, self.known, self.design, self.roles = rig, known, known.design, known.design.roles
         self.painter, self.drift = Painter(known), Drift()
         self.set_mw, self.actual_mw = known.power.set_mw, known.power.actual_mw
-        self.references = known.cells.references
+        self.references = known.references
         usable = known.valve.curves.usable if self.design.has_valve else known.cells.usable
         free = np.setdiff1d(np.flatnonzero(usable), self.references)
         self.slots: Ints = free[np.lexsort(-known.geometry.grid[free].T[::-1])]

@@ -54,7 +54,7 @@ def _stage_figures(known: StageCalibration) -> dict[str, Any]:
     figures: dict[str, Any] = {}
     if known.design.has_panels:
         working = known.valve.curves.usable.copy() if known.design.has_valve else known.cells.usable.copy()
-        working[known.cells.references] = True
+        working[known.references] = True
         figures["optics"] = {
             "lenslets": known.design.rows * known.design.columns,
             "usable_lenslets": int(working.sum()),

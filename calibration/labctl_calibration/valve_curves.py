@@ -39,7 +39,7 @@ def _pooled_curve(sums: Floats, shares: Floats) -> BSpline:
     return BSpline(padded, np.linalg.solve(normal, basis.T @ shares.ravel()), 3)
 
 
-def fit_curves(light: Floats, up: Floats, down: Floats) -> ValveCurves:
+def fit_curves(light: Floats, up: Floats, down: Floats, candidates: Flags) -> ValveCurves:
     """Fit (levels, spots) outputs, measured upward and downward, against the light on each spot."""
     outputs = (up + down) / 2
     offset, gain = outputs[0], outputs[-1] - outputs[0]
@@ -47,7 +47,7 @@ def fit_curves(light: Floats, up: Floats, down: Floats) -> ValveCurves:
         raise DeviceFault(
             "the valve is dead: its output hardly changes with the write light. Check its drive"
         )
-    usable: Flags = (gain / np.median(gain) > 0.2) & (light[-1] > 0.5 * np.median(light[-1]))
+    usable: Flags = candidates & (gain / np.median(gain) > 0.2) & (light[-1] > 0.5 * np.median(light[-1]))
     gain = np.where(usable, gain, np.median(gain))
     scale = np.array([threshold_of(x, y) for x, y in zip(light.T, outputs.T, strict=True)]) / THRESHOLD_SUM
     scale = np.where(usable & (scale > 0), scale, np.median(scale[usable]))

@@ -20,10 +20,12 @@ class ValveWriter(ABC):
     least: float
     most: float
     """The range of the light, apart from none at all."""
+    by_hand = False
+    inverting = False
+    """Known once the threshold has been found."""
 
     def __init__(self, desk: Desk) -> None:
         self.desk = desk
-        self.by_hand = any(device.manual for device in desk.rig.devices.values())
 
     @abstractmethod
     def scene(self, light: ArrayLike) -> tuple[Scene, Floats]:
@@ -35,8 +37,20 @@ class ValveWriter(ABC):
 
     def sweep(self, levels: ArrayLike) -> tuple[Floats, Floats]:
         """(levels, spots) of light and of output."""
-        rows = [(light, self.read(scene)) for scene, light in map(self.scene, np.asarray(levels))]
-        return np.array([light for light, _ in rows]), np.array([outputs for _, outputs in rows])
+        rows = [
+            (self.read(scene), self.light_seen(light)) for scene, light in map(self.scene, np.asarray(levels))
+        ]
+        return np.array([light for _, light in rows]), np.array([outputs for outputs, _ in rows])
+
+    def light_seen(self, expected: Floats) -> Floats:
+        return expected
+
+    def power_at_valve_mw(self) -> float:
+        return (
+            1e3
+            * self.meter_w("power_meter")
+            / float(self.desk.rig.devices["power_meter"].settings.pickoff_ratio)
+        )
 
     def meter_w(self, role: str) -> float:
         self.desk.rig.wait()
@@ -64,6 +78,7 @@ class ValveWriter(ABC):
                 "the least write light already turns the valve on. "
                 "Put a neutral-density filter of OD 1 or more in the write beam"
             )
+        self.inverting = outputs[-1] < outputs[0]
         return threshold_of(np.array(levels[: len(outputs)]), np.array(outputs))
 
 
@@ -95,7 +110,7 @@ class PanelWriter(ValveWriter):
 
 
 class SourceWriter(ValveWriter):
-    """A valve with one spot, before the rest of the bench exists. Light is in mW of the source."""
+    """A valve with one spot, before the rest of the bench exists. Light is in mW."""
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
@@ -103,6 +118,8 @@ class SourceWriter(ValveWriter):
         self.least, self.most = float(ladder[0]), float(ladder[-1])
         if self.least == self.most:
             raise Refusal("with no panels, the write_source must have a range: set its min_mw and max_mw")
+        workers = (desk.roles.write_source, "power_meter", "output_meter")
+        self.by_hand = any(desk.rig.devices[role].manual for role in workers if role in desk.rig)
         self.probe = None
         if "output_meter" not in desk.rig:
             self.probe = CameraProbe(desk, desk.roles.valve_camera, desk.roles.read_source, None)
@@ -115,6 +132,11 @@ class SourceWriter(ValveWriter):
             return Scene(), np.zeros(1)
         power_mw = min(max(float(f"{wanted:.3g}"), self.least), self.most)
         return Scene({}, {self.desk.roles.write_source: power_mw}), np.array([power_mw])
+
+    def light_seen(self, expected: Floats) -> Floats:
+        """A meter knows better than a set point, above all one that was set by hand."""
+        metered = expected.any() and "power_meter" in self.desk.rig
+        return np.array([self.power_at_valve_mw()]) if metered else expected
 
     def read(self, scene: Scene) -> Floats:
         rig = self.desk.rig

@@ -182,7 +182,7 @@ class Rig:
         frames = {
             role: frame
             for role, frame in scene.frames.items()
-            if role not in self.shown or not np.array_equal(frame, self.shown[role])
+            if role not in self.shown or not _is_same(frame, self.shown[role])
         }
         # Power falls before the panels change and rises after, so that the valve never sees a flash.
         falling = {
@@ -279,9 +279,14 @@ class Rig:
         log.warning("the panels are back; carrying on")
 
 
+def _is_same(frame: Frame, shown: Frame) -> bool:
+    """A few rows nearly always tell a new frame."""
+    return frame is shown or (np.array_equal(frame[::13], shown[::13]) and np.array_equal(frame, shown))
+
+
 def _is_repeat(image: Image, last: Image) -> bool:
     """Noise makes two exposures differ, unless they are flat or clipped."""
-    sample = image[::3, ::7]
-    if not np.array_equal(sample, last[::3, ::7]):
+    sample = image[::7]
+    if not np.array_equal(sample, last[::7]):
         return False
     return bool(np.mean(sample[:, 1:] != sample[:, :-1]) > 0.25)

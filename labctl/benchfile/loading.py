@@ -79,7 +79,7 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
 
 
 def _with_base(document: Mapping[str, Any]) -> dict[str, Any]:
-    base = document.get("base")
+    base = str(document["base"]).strip().lower() if document.get("base") is not None else None
     if base is not None and base not in PRESETS:
         raise Refusal(f"'base' must be one of {', '.join(PRESETS)}, not {base!r}")
     if not base:

@@ -94,7 +94,7 @@ VALVE_LINES = (
     ("hysteresis_percent", "  hysteresis {hysteresis_percent:.1f}%"),
     ("threshold_spread_percent", "  spots differ by {threshold_spread_percent:.0f}% in threshold"),
     ("output_spread_percent", "  and by {output_spread_percent:.0f}% in output"),
-    ("settle_s", "  rise {rise_s:.3f} s, decay {decay_s:.3f} s"),
+    ("rise_s", "  rise {rise_s:.3f} s, decay {decay_s:.3f} s"),
     ("recovery_s", "  recovery from overexposure {recovery_s:g} s"),
 )
 ERROR_LINES = (

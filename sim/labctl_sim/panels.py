@@ -30,6 +30,8 @@ class Band:
     """The rows of the input panel whose light can reach the band."""
     to_input: Floats = field(init=False)
     """The affine map from the band's pixels to those rows."""
+    gain: Floats = field(init=False)
+    """The beam and both panels' gain patterns, whose grain is far coarser than the blur."""
 
 
 class PanelOptics:
@@ -80,6 +82,7 @@ class PanelOptics:
             rows = slice(int(lit[0]), int(lit[-1]) + 1)
             self.bands.append(Band(rows, aperture[:, rows], np.zeros((len(lit), width), np.float32)))
         self.steady: Floats = np.zeros((lenslets.count, lenslets.count if copied else 1))
+        self._scratch: dict[tuple[str, tuple[int, ...]], Floats] = {}
         self.realign(0.0)
 
     @property
@@ -119,6 +122,11 @@ class PanelOptics:
                 top = min(max(top, 0), input_shape[0] - 1)
                 band.input_rows, band.to_input = slice(top, max(bottom, top + 1)), to_input.copy()
                 band.to_input[:, 2] += to_input[:, 1] * band.rows.start - (0, top)
+        for band in self.bands:
+            band.gain = self.gains[self.weight_role][band.rows]
+            if self.input_role:
+                gain = _warp(self.gains[self.input_role][band.input_rows], band, cv2.BORDER_REPLICATE)
+                band.gain = band.gain * gain
         self.show(self.frames, everywhere=True)
 
     def show(self, frames: Mapping[str, Frame], everywhere: bool = False) -> tuple[Floats, Floats]:
@@ -130,21 +138,29 @@ class PanelOptics:
             if not (everywhere or any(self._differs(band, role, before[role]) for role in frames)):
                 continue
             light = self._transmission(self.weight_role, band.rows)
+            light *= band.gain
             if self.input_role:
                 light *= self._input_image(self.input_role, band)
             lenslets = slice(index * self.lenslets.columns, (index + 1) * self.lenslets.columns)
             self.steady[lenslets] = self._gather(band, light)
             kept[lenslets] = self._gather(band, np.minimum(band.light, light, out=band.light))
-            band.light = light
+            band.light[...] = light
         return old - kept, self.steady - kept
 
     def _differs(self, band: Band, role: str, before: Frame) -> bool:
         rows = band.rows if role == self.weight_role else band.input_rows
         return before[rows].tobytes() != self.frames[role][rows].tobytes()
 
+    def _buffer(self, name: str, shape: tuple[int, ...]) -> Floats:
+        """Reused from band to band, so that it stays in the cache."""
+        if (name, shape) not in self._scratch:
+            self._scratch[name, shape] = np.empty(shape, np.float32)
+        return self._scratch[name, shape]
+
     def _transmission(self, role: str, rows: slice) -> Floats:
-        light = np.asarray(cv2.LUT(self.frames[role][rows], self.curves[role]), np.float32)
-        light *= self.gains[role][rows]
+        levels = self.frames[role][rows]
+        light = self._buffer(role, levels.shape)
+        cv2.LUT(levels, self.curves[role], dst=light)
         return light
 
     @property
@@ -152,14 +168,10 @@ class PanelOptics:
         return math.ceil(2 * self.physics.alignment.blur_px)
 
     def _input_image(self, role: str, band: Band) -> Floats:
-        kernel = (2 * self._blur_radius + 1,) * 2
-        image = cv2.GaussianBlur(
-            self._transmission(role, band.input_rows), kernel, self.physics.alignment.blur_px
-        )
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return np.asarray(
-            cv2.warpAffine(image, band.to_input, band.light.shape[::-1], flags=flags), np.float32
-        )
+        sharp, kernel = self._transmission(role, band.input_rows), (2 * self._blur_radius + 1,) * 2
+        blurred = self._buffer("blurred", sharp.shape)
+        cv2.GaussianBlur(sharp, kernel, self.physics.alignment.blur_px, dst=blurred)
+        return _warp(blurred, band, cv2.BORDER_CONSTANT, self._buffer("image", band.light.shape))
 
     def _gather(self, band: Band, light: Floats) -> Floats:
         sums = band.aperture @ light @ self.across
@@ -167,3 +179,9 @@ class PanelOptics:
             sums = (1 - coherence) * sums + coherence * (band.aperture @ np.sqrt(light) @ self.across) ** 2
         columns = self.lenslets.columns
         return sums.reshape(len(sums), columns, -1).transpose(1, 0, 2).reshape(columns, -1)
+
+
+def _warp(rows: Floats, band: Band, border: int, into: Floats | None = None) -> Floats:
+    """From the input panel's rows to a band of the weight panel."""
+    flags, (height, width) = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, band.light.shape
+    return np.asarray(cv2.warpAffine(rows, band.to_input, (width, height), into, flags, border))

@@ -74,6 +74,8 @@ class ValvePhysics(Table):
     recovery_s: float = Field(1.0, gt=0)
     frequency_dependence: float = Field(0.0, ge=0, le=2)
     leakage: float = Field(0.0, ge=0, le=0.2)
+    stuck: int = Field(0, ge=0)
+    """Spots that are saturated whatever the light."""
     curve: SampledCurve | None = None
     """Output, from 0 to 1, against the sum s, in place of the synthetic shifted sigmoid."""
 

@@ -17,6 +17,7 @@ class Valve:
         count = grid[0] * grid[1]
         self.sensitivity = draws.spread(physics.sensitivity_rms, count, rng)
         self.read_gain = draws.spread(physics.read_gain_rms, count, rng)
+        self.stuck = rng.permutation(count)[: physics.stuck]
         if physics.curve:
             self._sums = np.array(physics.curve.x)
             self._outputs = np.array(physics.curve.y)[np.arange(count) % len(physics.curve.y)]
@@ -66,7 +67,9 @@ class Valve:
 
     def reflected(self) -> Floats:
         """The share of the read beam that each spot returns."""
-        return draws.leak(self.output * self.read_gain, self.physics.leakage, self.grid)
+        output = self.output.copy()
+        output[self.stuck] = 1
+        return draws.leak(output * self.read_gain, self.physics.leakage, self.grid)
 
 
 def _lag(state: Floats, targets: Floats, age_s: Floats, step_s: float, time_constant_s: float) -> Floats:

@@ -184,10 +184,20 @@ def test_a_twin_agrees_with_its_bench(tiny_bench, run_labctl, tmp_path, changes)
     weights, inputs = rng.normal(0, 0.87, (12, 16)), rng.random((30, 16))
     path = tiny_bench(**changes)
     with labctl.open_bench(path) as bench:
+        own_error = bench.calibrate().valve_error_percent / 100
         original = bench.layer(weights, weights.sum(axis=1) / 2 - 2.75, inputs)
     assert run_labctl("twin", "--bench", path, "--out", tmp_path / "twin.toml")[0] == 0
     with labctl.open_bench(tmp_path / "twin.toml") as twin:
         copied = twin.layer(weights, weights.sum(axis=1) / 2 - 2.75, inputs)
-    # With hysteresis each bench differs even from itself by more than 2%.
-    assert np.sqrt(np.mean((copied - original) ** 2)) < (0.035 if "base" in changes else 0.02)
+    # The harsh bench is itself further than 2% from its nominal curve, and so is its twin.
+    assert np.sqrt(np.mean((copied - original) ** 2)) < (1.5 * own_error if "base" in changes else 0.02)
     assert run_labctl("twin", "--bench", path, "--out", tmp_path / "twin.toml")[0] == 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_saturated_valve_spots_are_left_unused_even_as_references(tiny_bench, seed):
+    with labctl.open_bench(tiny_bench(simulation={"valve": {"stuck": 6}}), seed) as bench:
+        assert bench.calibrate().valve_error_percent < 3
+        stage = bench.stages[0]
+        used = stage.known.geometry.grid[np.r_[stage.slots, stage.references]] @ (6, 1)
+        assert sorted([*used, *bench.world.stages[0].valve.stuck]) == list(range(24))

@@ -18,7 +18,8 @@ def test_packing_takes_every_row_once_and_fills_all_frames_but_the_last(lengths,
     rows = [
         [(index, row) for index, part in frame for row in range(part.start, part.stop)] for frame in frames
     ]
-    assert sum(rows, []) == [(index, row) for index, length in enumerate(lengths) for row in range(length)]  # noqa: RUF017
+    expected = [(index, row) for index, length in enumerate(lengths) for row in range(length)]
+    assert [row for frame in rows for row in frame] == expected
     assert all(len(frame) == slots for frame in rows[:-1])
 
 

@@ -73,14 +73,15 @@ def fit(raw: Raw, known: StageCalibration) -> Cells:
         )
     crossed = counted * (light.get("opposed", floor) - floor - (inputs_only + weights_only) / 2)
     misalignment = crossed / total * design.has_input_panel
-    references = _references(known.geometry.grid, usable, design.reference_count)
+    references = choose_references(known, usable)
     return Cells(
         gains, weights_only / total, inputs_only / total, floor, misalignment, live, usable, references
     )
 
 
-def _references(grid: Ints, usable: Flags, count: int) -> Ints:
+def choose_references(known: StageCalibration, usable: Flags) -> Ints:
     """Along an edge, which has few neighbours; in odd rows and columns, which a cascade leaves free."""
+    grid, count = known.geometry.grid, known.design.reference_count
     cost: Floats = np.where(usable, 0.0, np.inf) + 1000 * (grid % 2 == 0).sum(axis=1) - 100 * grid[:, 0]
     chosen: list[int] = []
     for column in np.linspace(0, grid[:, 1].max(), count):

@@ -5,6 +5,7 @@ import numpy as np
 from labctl_calibration.desk import Desk
 from labctl_calibration.results import Leakage, Raw, StageCalibration, Valve
 from labctl_calibration.step_response import measure_steps, step_responses
+from labctl_calibration.steps.cells import choose_references
 from labctl_calibration.steps.leakage import leakage_matrix, sparse_groups
 from labctl_calibration.valve_curves import fit_curves
 from labctl_calibration.valve_writers import ValveWriter, valve_writer
@@ -22,33 +23,45 @@ SETTLED = 1e-3
 
 
 def measure(desk: Desk) -> Raw:
-    raw: Raw = {"drive": np.array(desk.drive_valve())}
+    rig, known, drive = desk.rig, desk.known, desk.drive_valve()
     writer = valve_writer(desk)
     threshold = writer.find_threshold()
     top = min(TOP_THRESHOLDS * threshold, writer.most)
-    count = LEVELS_BY_HAND if writer.by_hand else LEVELS
-    levels: Floats = top * np.linspace(0, 1, count) ** 1.5
+    raw: Raw = {"drive": np.array(drive), "top": np.array(top), "declared_s": np.array(rig.declared_settle_s)}
+    levels: Floats = top * np.linspace(0, 1, LEVELS_BY_HAND if writer.by_hand else LEVELS) ** 1.5
     if desk.design.has_panels:
-        grid, is_reference = desk.known.geometry.grid, np.zeros(len(desk.known.geometry.grid), bool)
-        is_reference[desk.known.cells.references] = True
-        raw["codes"] = writer.sweep(np.where(_codes(len(grid)), top, 0))[1]
-        raw["groups"] = writer.sweep(
-            np.where(np.vstack([sparse_groups(grid), [False] * len(grid)]), top, top / 20)
-        )[1]
+        raw |= _measure_spots(writer, top)
+        is_reference = np.isin(np.arange(len(known.geometry.grid)), raw["references"])
         levels = np.where(is_reference, top, levels[:, None])
     raw["light"], raw["up"] = writer.sweep(levels)
-    if "power_meter" in desk.rig:
-        meter = desk.rig.devices["power_meter"].settings
-        uw_cm2 = 1e6 * writer.meter_w("power_meter") / meter.pickoff_ratio / meter.spot_area_cm2
+    if "power_meter" in rig:
+        uw_cm2 = 1e3 * writer.power_at_valve_mw() / rig.devices["power_meter"].settings.spot_area_cm2
         raw["uw_cm2_per_light"] = np.array(uw_cm2 / raw["light"][-1].mean())
-    raw["down"] = writer.sweep(levels[::-1])[1][::-1]
-    if desk.rig.declared_settle_s and not writer.by_hand:
+    raw["light_down"], raw["down"] = (rows[::-1] for rows in writer.sweep(levels[::-1]))
+    if rig.declared_settle_s and not writer.by_hand:
         scenes = (writer.scene(top)[0], writer.scene(0 if desk.design.has_panels else writer.least)[0])
         raw["steps"] = measure_steps(
-            desk.rig, scenes, lambda scene: float(writer.read(scene).mean()), desk.rig.declared_settle_s
+            rig, scenes, lambda scene: float(writer.read(scene).mean()), rig.declared_settle_s
         )
         raw["recovery"] = _measure_recovery(writer, threshold, top)
-    return raw | {"top": np.array(top)}
+    return raw
+
+
+def _measure_spots(writer: ValveWriter, top: float) -> Raw:
+    """Which spot belongs to each lenslet, which can be references, and what leaks between them."""
+    known = writer.desk.known
+    grid = known.geometry.grid
+    codes = writer.sweep(np.where(_codes(len(grid)), top, 0))[1]
+    spots = _match_spots(codes, len(grid), writer.inverting)
+    working = known.cells.usable & (spots >= 0)
+    if working.sum() < max(known.cells.usable.sum() / 2, known.design.reference_count + 1):
+        raise DeviceFault(
+            f"only {working.sum()} valve spots answer to their lenslets. "
+            f"Check that {known.design.roles.valve_camera} sees the whole valve, in focus"
+        )
+    lit = np.vstack([sparse_groups(grid), np.zeros(len(grid), bool)])
+    groups = writer.sweep(np.where(lit, top, top / 20))[1]
+    return {"codes": codes, "spots": spots, "references": choose_references(known, working), "groups": groups}
 
 
 def _codes(lenslets: int) -> np.ndarray:
@@ -80,52 +93,55 @@ def _match_spots(codes: Floats, lenslets: int, inverting: bool) -> Ints:
     return spots
 
 
+def _by_lenslet(raw: Raw, known: StageCalibration) -> tuple[Leakage, Floats, Floats, Floats]:
+    """The leakage; both sweeps without it, in the lenslets' order; and the references' outputs."""
+    spots, held = raw["spots"], raw["references"]
+    groups, up, down = (raw[name][:, spots] * (spots >= 0) for name in ("groups", "up", "down"))
+    leakage = Leakage(leakage_matrix(groups[:-1] - groups[-1], known.geometry.grid))
+    up, down = leakage.unmix(up), leakage.unmix(down)
+    references = np.vstack([up, down])[:, held].mean(axis=0)
+    if np.median(up[-1] - up[0]) > 0:  # an inverting valve's references are too faint to follow the read beam
+        up, down = (rows * references.sum() / rows[:, held].sum(axis=1, keepdims=True) for rows in (up, down))
+    return leakage, up, down, references
+
+
+def _times_s(raw: Raw) -> dict[str, float]:
+    if "steps" not in raw:
+        return {"rise_s": 0.0, "decay_s": 0.0, "settle_s": float(raw["declared_s"]), "recovery_s": 0.0}
+    rise, decay = step_responses(raw["steps"])
+    span = abs(raw["steps"][-1, 1] - raw["steps"][-1, 2])
+    late = np.flatnonzero(np.abs(raw["recovery"] - raw["recovery"][-2:].mean())[:-2] > RECOVERED * span)
+    settle_s = max(rise.settle_s(SETTLED), decay.settle_s(SETTLED))
+    if settle_s > raw["declared_s"]:
+        raise DeviceFault(
+            f"the valve needs at least {settle_s:.2g} s to settle: set its settle_s well above that"
+        )
+    return {
+        "rise_s": rise.time_to(0.1) - rise.time_to(0.9),
+        "decay_s": decay.time_to(0.1) - decay.time_to(0.9),
+        "settle_s": settle_s,
+        "recovery_s": RECOVERY_DELAYS_S[late[-1] + 1] if len(late) else 0.0,
+    }
+
+
 def fit(raw: Raw, known: StageCalibration) -> Valve:
-    light, up, down = raw["light"], raw["up"], raw["down"]
-    spots, leakage, references = np.zeros(1, int), Leakage(np.zeros((1, 1))), np.zeros(0)
+    light, references = raw["light"], raw.get("references", np.zeros(0, int))
     if known.design.has_panels:
-        spots = _match_spots(raw["codes"], light.shape[1], bool(np.median(up[-1] - up[0]) < 0))
-        seen, held = spots >= 0, known.cells.references
-        if not seen[held].all() or seen.sum() < known.cells.usable.sum() / 2:
-            raise DeviceFault(
-                f"only {seen.sum()} valve spots answer to their lenslets, or a reference lenslet's does not. "
-                f"Check that {known.design.roles.valve_camera} sees the whole valve, in focus"
-            )
-        changes = (raw["groups"][:-1] - raw["groups"][-1])[:, spots] * seen
-        leakage = Leakage(leakage_matrix(changes, known.geometry.grid))
-        up, down = leakage.unmix(up[:, spots] * seen), leakage.unmix(down[:, spots] * seen)
-        references = np.vstack([up, down])[:, held].mean(axis=0)
-        if (
-            np.median(up[-1] - up[0]) > 0
-        ):  # an inverting valve's references are too faint to follow the read beam
-            up, down = (
-                sweep * references.sum() / sweep[:, held].sum(axis=1, keepdims=True) for sweep in (up, down)
-            )
-    curves = fit_curves(light, up, down)
-    if known.design.has_panels:
-        curves.usable[:] &= known.cells.usable
-        curves.usable[known.cells.references] = False
-    rise_s = decay_s = settle_s = recovery_s = 0.0
-    if "steps" in raw:
-        rise, decay = step_responses(raw["steps"])
-        rise_s, decay_s = (response.time_to(0.1) - response.time_to(0.9) for response in (rise, decay))
-        settle_s = max(rise.settle_s(SETTLED), decay.settle_s(SETTLED))
-        span = abs(raw["steps"][-1, 1] - raw["steps"][-1, 2])
-        late = np.flatnonzero(np.abs(raw["recovery"] - raw["recovery"][-2:].mean())[:-2] > RECOVERED * span)
-        recovery_s = RECOVERY_DELAYS_S[late[-1] + 1] if len(late) else 0.0
-    drive_vrms, drive_hz = raw["drive"].tolist()
-    uw_cm2_per_light = float(raw.get("uw_cm2_per_light", 0.0))
+        leakage, up, down, reference_outputs = _by_lenslet(raw, known)
+        candidates = known.cells.usable & ~np.isin(np.arange(light.shape[1]), references)
+    else:  # the light on the way down was measured too, and is not quite that on the way up
+        order = np.argsort(raw["light_down"][:, 0])
+        up, down = raw["up"], np.interp(light, raw["light_down"][order, 0], raw["down"][order, 0])
+        leakage, reference_outputs, candidates = Leakage(np.zeros((1, 1))), np.zeros(0), np.ones(1, bool)
     return Valve(
-        drive_vrms,
-        drive_hz,
-        curves,
-        spots,
-        leakage,
-        float(raw["top"]),
-        references,
-        rise_s,
-        decay_s,
-        settle_s,
-        recovery_s,
-        uw_cm2_per_light,
+        drive_vrms=float(raw["drive"][0]),
+        drive_hz=float(raw["drive"][1]),
+        curves=fit_curves(light, up, down, candidates),
+        spots=raw.get("spots", np.zeros(1, int)),
+        leakage=leakage,
+        references=references,
+        reference_light=float(raw["top"]),
+        reference_outputs=reference_outputs,
+        uw_cm2_per_light=float(raw.get("uw_cm2_per_light", 0.0)),
+        **_times_s(raw),
     )
