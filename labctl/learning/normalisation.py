@@ -26,3 +26,17 @@ def shrink_factors(weights: Floats, biases: Floats, low: float, high: float, neu
 def count_sums_past_bias(forward: Forward, neuron: Neuron) -> int:
     """How many sums of a pass had |s| > b. Only square-law neurons have such a limit."""
     return sum(int(np.count_nonzero(np.abs(sums) > neuron.sum_limit)) for sums in forward.sums)
+
+
+def nearest_within_limit(weights: Floats, neuron: Neuron) -> Floats:
+    """The nearest weights with Σ|w| within the limit, for neurons with no bias and inputs in −1..1.
+
+    It takes the same amount off every |w|. Scaling would keep small, noisy weights that use up the limit.
+    """
+    sizes, limit = np.abs(weights), HEADROOM * neuron.sum_limit
+    if sizes.sum(axis=-1).max() <= limit:
+        return weights
+    largest_first = np.sort(sizes, axis=-1)[..., ::-1]
+    cuts = (largest_first.cumsum(axis=-1) - limit) / np.arange(1, sizes.shape[-1] + 1)
+    cut = np.maximum(cuts.max(axis=-1, keepdims=True), 0.0)
+    return np.asarray(np.copysign(np.maximum(sizes - cut, 0.0), weights))

@@ -7,7 +7,7 @@ import numpy as np
 from labctl.learning import rules
 from labctl.learning.network import Network, exact_forward, targets
 from labctl.learning.neurons import Neuron, SquareLaw, Tanh
-from labctl.learning.normalisation import count_sums_past_bias, shrink_factors
+from labctl.learning.normalisation import count_sums_past_bias, nearest_within_limit
 from labctl.reproduce import online
 from labctl.reproduce.rows import Row, summarise
 from labctl_drivers.arrays import Floats
@@ -38,8 +38,8 @@ class Experiment:
 
 EXPERIMENTS = (
     *(Experiment(rule, Tanh()) for rule in rules.RULES),
-    *(Experiment(rule, SquareLaw(alpha=1.0, bias=2.0)) for rule in rules.RULES),
-    Experiment("local", SquareLaw(alpha=0.04, bias=50.0)),
+    *(Experiment(rule, SquareLaw(alpha=1.0, bias=2.0)) for rule in rules.RULES if rule != "local"),
+    Experiment("local", SquareLaw(alpha=0.04, bias=50.0)),  # it needs saturated hidden neurons
 )
 CHOICES = (
     f"The digits are scikit-learn's 0 to 4, resized to {SIDE}x{SIDE}, in -1..1. Each run draws its own "
@@ -51,7 +51,7 @@ CHOICES = (
     f"{MOST_EPOCHS} epochs. Epochs are averaged over the runs that converged.",
     f"The slope that `local` divides by is at least {LOCAL_SLOPE_FLOOR} of the steepest. It stops pushing "
     f"outward on a hidden neuron that is far into saturation (a tanh sum of {LOCAL_LIMIT_WIDTHS / 2}).",
-    "Square-law weights are scaled down after each step, so that no possible input gives |s| > b.",
+    "After each step, square-law weights go to the nearest ones for which no input gives |s| > b.",
 )
 
 
@@ -97,8 +97,7 @@ def reproduce(experiment: Experiment, train: online.Patterns, test: online.Patte
     limited, sums_past_bias = isinstance(neuron, SquareLaw), 0
 
     def normalise(layer: int) -> None:
-        weights = network.weights[layer]
-        weights *= shrink_factors(weights, network.biases[layer], -1.0, 1.0, neuron)[..., None]
+        network.weights[layer][...] = nearest_within_limit(network.weights[layer], neuron)
 
     def learn(network: Network, inputs: Floats, wanted: Floats) -> None:
         nonlocal sums_past_bias

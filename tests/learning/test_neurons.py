@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from labctl.learning.network import Forward, Network, classify, exact_forward, targets
 from labctl.learning.neurons import ShiftedSigmoid, SquareLaw, Tanh, ValveCurve
-from labctl.learning.normalisation import count_sums_past_bias, largest_sums
+from labctl.learning.normalisation import HEADROOM, count_sums_past_bias, largest_sums, nearest_within_limit
 from labctl_drivers.errors import Refusal
 
 TABLE = np.linspace(0, 10, 201)
@@ -85,6 +85,16 @@ def test_largest_sums_are_those_of_the_worst_corner(seed, low):
     corners = np.where(np.indices((2, 2, 2)).reshape(3, -1).T, 1.0, low)
     worst = np.abs(corners @ weights.T - biases).max(axis=0)
     np.testing.assert_allclose(largest_sums(weights, biases, low, 1.0), worst)
+
+
+@given(st.integers(0, 2**32), st.floats(0.01, 3))
+def test_normalised_weights_are_the_nearest_within_the_limit(seed, spread):
+    generator, limit = np.random.default_rng(seed), HEADROOM * 2
+    weights = generator.normal(0, spread, (4, 6))
+    nearest = nearest_within_limit(weights, SquareLaw(1, 2))
+    np.testing.assert_allclose(np.abs(nearest).sum(axis=1), np.minimum(np.abs(weights).sum(axis=1), limit))
+    corners = limit * np.vstack([np.eye(6), -np.eye(6)])[:, None]
+    assert (np.sum((weights - nearest) * (corners - nearest), axis=-1) <= 1e-9).all()  # none lies nearer
 
 
 def test_sums_past_the_bias_are_counted():

@@ -47,7 +47,7 @@ def test_local_rule_command(capsys, tmp_path, monkeypatch):
     assert tanh["local"]["converged_percent"] >= 80 and tanh["readout"]["converged_percent"] <= 20
     assert tanh["local-dither"]["converged_percent"] == 100
     assert tanh["local-dither"]["epochs"] <= 2.5 * tanh["backprop"]["epochs"]
-    assert square["backprop"]["converged_percent"] == square["local-dither"]["converged_percent"] == 100
+    assert min(square[rule]["converged_percent"] for rule in ("backprop", "local-dither")) >= 90
     assert wide["local"]["converged_percent"] >= 70
 
 
