@@ -74,7 +74,9 @@ class Desk:
         drive = settings.drive_vrms, settings.drive_hz
         if self.known.has("drive"):
             sweep = self.known.drive
-            drive = float(sweep.drive_vrms[sweep.best]), float(sweep.drive_hz[sweep.best])
+            vrms, hz = float(sweep.drive_vrms[sweep.best]), float(sweep.drive_hz[sweep.best])
+            if vrms <= settings.max_vrms and settings.min_hz <= hz <= settings.max_hz:  # limits can tighten
+                drive = vrms, hz
         self.rig.drive(self.roles.valve, *drive)
         return drive
 
