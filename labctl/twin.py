@@ -132,7 +132,7 @@ def _valve(known: StageCalibration) -> dict[str, Any]:
     # The table runs on to where the references sit, flat as the calibration found it.
     sums = np.r_[np.linspace(0, curves.sums[-1], CURVE_POINTS), 1.4 * curves.sums[-1]]
     outputs = np.r_[np.interp(sums[:-1], curves.sums, curves.nominal), 1.0]
-    if np.median(curves.gain) < 0:
+    if curves.inverting:
         outputs = 1 + outputs[0] - outputs
     slope = float(np.interp(THRESHOLD_SUM, curves.sums, np.gradient(curves.nominal, curves.sums))) / float(
         np.ptp(curves.nominal)

@@ -15,10 +15,7 @@ from labctl_drivers.rig import Scene
 def neuron_spots(first: Stage) -> tuple[Ints, Ints]:
     """The first stage's usable lenslets that light a cell of the second, and those cells."""
     grid, design = first.known.geometry.grid, first.design
-    if (
-        tuple(grid.max(axis=0) + 1) != (design.rows, design.columns)
-        or np.median(first.known.valve.curves.gain) < 0
-    ):
+    if tuple(grid.max(axis=0) + 1) != (design.rows, design.columns) or first.known.valve.curves.inverting:
         raise DeviceFault(
             "a cascade needs a first valve that does not invert, with its outermost spots in view"
         )

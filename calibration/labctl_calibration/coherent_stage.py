@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from labctl_calibration.painter import Block, joined
-from labctl_calibration.stage import FILL, PREFERRED_EXPOSURE_S, BadFrame, Shot, Stage
+from labctl_calibration.stage import FILL, PREFERRED_EXPOSURE_S, Shot, Stage
+from labctl_calibration.tracking import BadFrame
 from labctl_drivers.arrays import Floats
 from labctl_drivers.rig import Picture
 
@@ -51,7 +52,7 @@ class CoherentStage(Stage):
             raise BadFrame(
                 f"the bias beam is {np.degrees(np.arccos(abs(cosine))):.0f}° out of phase with the sums"
             )
-        gain = self._follow("write_gain", intensity[rows:], terms @ (1, cosine), 0.03)
+        gain = self.drift.follow("write", intensity[rows:], terms @ (1, cosine), 0.03)
         along_bias = np.sqrt(np.maximum(intensity / gain - bias**2 * (1 - cosine**2), 0))
         amplitudes = np.sign(cosine) * along_bias - bias * cosine
         return self.painter.products(shot.load, np.maximum(shot.dims, 1e-9), amplitudes)[:rows]

@@ -42,7 +42,7 @@ def _check_sums(stage: Stage, tolerances: Tolerances) -> None:
     error = _product_error(stage)
     if error > WORTH_REPAIR:
         even = Block.even(len(stage.slots))
-        gains = np.array(stage.drift.lenslet_gains or [1.0] * len(stage.known.cells.usable))
+        gains = stage.drift.gains_of(len(stage.known.cells.usable))
         gains[stage.slots] *= np.mean([measure_sums(stage, even) for _ in range(REPAIR_FRAMES)], axis=0)
         if gains.min() < 1 / LARGEST_REPAIR or gains.max() > LARGEST_REPAIR:
             raise BenchMoved(
@@ -61,7 +61,7 @@ def _check_valve(stage: Stage, tolerances: Tolerances) -> None:
     sums = np.where(at_threshold, THRESHOLD_SUM, 0.3)
     for _ in range(3):
         outputs, expected = measure_valve(stage, sums), np.interp(sums, curves.sums, curves.nominal)
-        if np.median(curves.gain) < 0:
+        if curves.inverting:
             raw = [
                 (curves.offset[stage.slots] + curves.gain[stage.slots] * y)[~at_threshold]
                 for y in (outputs, expected)

@@ -153,6 +153,10 @@ class ValveCurves:
     """The widest gap between the upward and the downward curve, as a share of the span."""
     residual_rms: float
 
+    @cached_property
+    def inverting(self) -> bool:
+        return bool(np.median(self.gain) < 0)
+
 
 @dataclass(frozen=True, eq=False)
 class Valve:

@@ -6,7 +6,8 @@ from typing import TypeVar
 import numpy as np
 
 from labctl_calibration.painter import Block
-from labctl_calibration.stage import BadFrame, Stage
+from labctl_calibration.stage import Stage
+from labctl_calibration.tracking import BadFrame
 from labctl_drivers.arrays import Floats
 from labctl_drivers.errors import DeviceFault
 from labctl_drivers.rig import Picture, Rig, Scene

@@ -6,7 +6,7 @@ frame, is dark: so a stale frame, a blocked beam or a bumped panel shows before 
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from labctl_calibration.painter import Block, Load, Painter, joined
 from labctl_calibration.probes import whole_periods
 from labctl_calibration.readout import SATURATED
 from labctl_calibration.results import StageCalibration
+from labctl_calibration.tracking import BadFrame, Drift
 from labctl_drivers.arrays import Floats, Ints
 from labctl_drivers.devices import Camera
-from labctl_drivers.errors import PassingFault
 from labctl_drivers.rig import Picture, Rig, Scene
 
 FILL = 0.85
@@ -24,31 +24,8 @@ PREFERRED_EXPOSURE_S = 0.01
 EXPOSURE_STEPS_PER_OCTAVE = 6
 REFERENCE_TOLERANCE = 0.04
 VALVE_REFERENCE_TOLERANCE = 0.15
-LARGEST_JUMP = 1.1
-LARGEST_DRIFT = 2.0
-TRACKING = 0.2
+MARKER_CONTRAST = 0.2
 FLASH = 1.5
-
-
-class BadFrame(PassingFault):
-    """The reference lenslets do not read as they must."""
-
-
-@dataclass
-class Drift:
-    """What has moved since the calibration, and what the next frame needs to know of the last."""
-
-    write_gain: float = 1.0
-    read_gain: float = 1.0
-    valve_gain: float = 1.0
-    lenslet_gains: list[float] = field(default_factory=list)
-    locked: list[str] = field(default_factory=lambda: ["write_gain", "read_gain"])
-    """A gain that is not locked takes whatever the next frame shows."""
-    shots: int = 0
-    last_peak_per_mw: float = 0.0
-    last_power_mw: float = 0.0
-    undelivered: int = 0
-    """Activations for which the source had too little light."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +52,7 @@ class Stage:
         free = np.setdiff1d(np.flatnonzero(usable), self.references)
         self.slots: Ints = free[np.lexsort(-known.geometry.grid[free].T[::-1])]
         """The lenslets for neurons, row by row."""
+        self._reference_loads: dict[int, tuple[Load, Floats]] = {}
         self.sum_eye = known.spots.eyes.get(self.roles.sum_camera)
         if self.design.has_valve:
             self.valve_eye = known.spots.eyes[self.roles.valve_camera].select(known.valve.spots)
@@ -85,13 +63,16 @@ class Stage:
 
     def _with_references(self, lenslets: Ints, blocks: Sequence[Block], number: int) -> tuple[Load, Floats]:
         """The load of a frame, and the products of its references."""
-        *lit, marker = np.roll(self.references, number)
-        shared = blocks[0].inputs[:1] if self.design.copied else np.ones((1, 1))
-        ones = np.ones((len(lit), shared.shape[1]))
-        marker_load, marker_product = self.painter.marker(int(marker), shared)
-        loads = self.painter.loads(np.append(lenslets, lit), [*blocks, Block(ones, ones * shared)])
-        load = joined([*loads, marker_load])
-        return load, np.append(np.full(len(lit), shared.sum()), marker_product)
+        turn = number % len(self.references)
+        if self.design.copied or turn not in self._reference_loads:  # a cascade's references share the inputs
+            *lit, marker = np.roll(self.references, turn)
+            inputs = blocks[0].inputs[:1] if self.design.copied else np.ones((1, 1))
+            ones = np.ones((len(lit), inputs.shape[1]))
+            marker_load, marker_product = self.painter.marker(int(marker), inputs)
+            load = joined([self.painter.load(np.array(lit), Block(ones, ones * inputs)), marker_load])
+            self._reference_loads[turn] = load, np.append(np.full(len(lit), inputs.sum()), marker_product)
+        load, products = self._reference_loads[turn]
+        return joined([*self.painter.loads(lenslets, blocks), load]), products
 
     def _next_number(self) -> int:
         self.drift.shots += 1
@@ -144,7 +125,7 @@ class Stage:
         wanted = np.full(len(load.lenslets), valve.reference_light)
         wanted[:rows] = np.clip(sums, 0, valve.curves.sums[-1]) * valve.curves.light_per_sum[lenslets]
         wanted[-1] = 0
-        wanted /= drift.write_gain * drift.valve_gain * self._lenslet_gains()[load.lenslets]
+        wanted /= drift.write_gain * drift.valve_gain * drift.gains_of(len(valve.spots))[load.lenslets]
         products = np.concatenate([products, known_products])
         delivery = self.painter.deliver(load, products, wanted, self.actual_mw)
         drift.undelivered += int(delivery.short[:rows].sum())
@@ -206,39 +187,19 @@ class Stage:
         powers_mw = {source: float(self.set_mw[rung])} if source in self.rig else {}
         return Scene(self.painter.frames(load, dims), powers_mw, exposures_s, settle_s)
 
-    def _lenslet_gains(self) -> Floats:
-        return (
-            np.array(self.drift.lenslet_gains)
-            if self.drift.lenslet_gains
-            else np.ones(len(self.known.cells.usable))
-        )
-
     def _sum_light(self, shot: Shot, pictures: Mapping[str, Picture]) -> Floats:
         """Each row's own light per mW, as the camera has it."""
         assert self.sum_eye
         readings, fill = self.sum_eye.read(pictures[self.roles.sum_camera])
         if fill >= SATURATED:
             raise BadFrame(f"{self.roles.sum_camera} is saturated")
-        own = self.known.leakage.unmix(readings) / self._lenslet_gains()
+        own = self.known.leakage.unmix(readings) / self.drift.gains_of(len(readings))
         return own[shot.load.lenslets] / shot.power_mw
-
-    def _follow(self, gain: str, seen: Floats, expected: Floats, tolerance: float) -> float:
-        """A source's gain in this frame, from references that agree with each other and the past."""
-        now, before = float(seen[:-1].sum() / expected[:-1].sum()), getattr(self.drift, gain)
-        locked = gain in self.drift.locked
-        limit = LARGEST_JUMP if locked else LARGEST_DRIFT
-        if not 1 / limit < now / (before if locked else 1) < limit:
-            raise BadFrame(f"the {gain.removesuffix('_gain')} light is at {now / before:.0%} of what it was")
-        if np.abs(seen / now - expected).max() > tolerance * expected.max():
-            raise BadFrame("the reference lenslets do not show this frame's pattern")
-        setattr(self.drift, gain, before + (now - before) * (TRACKING if locked else 1))
-        self.drift.locked += [gain] * (not locked)
-        return now
 
     def read_sums(self, shot: Shot, pictures: Mapping[str, Picture]) -> Floats:
         light, rows = self._sum_light(shot, pictures), shot.rows
         expected = self.painter.light(shot.load, shot.dims, shot.products)[rows:]
-        gain = self._follow("write_gain", light[rows:], expected, REFERENCE_TOLERANCE)
+        gain = self.drift.follow("write", light[rows:], expected, REFERENCE_TOLERANCE)
         return self.painter.products(shot.load, np.maximum(shot.dims, 1e-9), light / gain)[:rows]
 
     def with_inputs(self, shot: Shot, block: Block) -> Shot:
@@ -256,19 +217,12 @@ class Stage:
             raise BadFrame(f"{camera} is saturated")
         read_mw = read_mw or shot.scene.powers_mw.get(self.roles.read_source, 1.0)
         outputs = valve.leakage.unmix(readings * (valve.spots >= 0))[shot.load.lenslets] / read_mw
-        lit, marker = outputs[shot.rows : -1], outputs[-1]
-        *expected, marker_lit = np.roll(valve.reference_outputs, shot.number)
-        inverting = np.median(valve.curves.gain) < 0
-        if (
-            inverting != (marker > marker_lit * self.drift.read_gain)
-            or abs(marker / (marker_lit * self.drift.read_gain) - 1) < 0.2
-        ):
+        lit, expected = outputs[shot.rows :], np.roll(valve.reference_outputs, shot.number)
+        gain, inverting = self.drift.read_gain, valve.curves.inverting
+        if (lit[-1] / (gain * expected[-1]) - 1) * (1 if inverting else -1) < MARKER_CONTRAST:
             raise BadFrame("the valve's reference spots do not show this frame's pattern")
-        gain = self.drift.read_gain
         if not inverting:
-            gain = self._follow(
-                "read_gain", np.append(lit, 0), np.append(expected, 0), VALVE_REFERENCE_TOLERANCE
-            )
+            gain = self.drift.follow("read", lit[:-1], expected[:-1], VALVE_REFERENCE_TOLERANCE)
         lenslets = shot.load.lenslets[: shot.rows]
         return (outputs[: shot.rows] / gain - valve.curves.offset[lenslets]) / valve.curves.gain[lenslets]
 

@@ -92,7 +92,7 @@ def _valve_figures(known: StageCalibration) -> dict[str, Any]:
         "gain": slope * THRESHOLD_SUM / float(np.median(thresholds)),
         "dark_level": float(curves.nominal[0]),
         "contrast": 1 / max(float(curves.nominal[0]), 1e-6),
-        "inverting": bool(np.median(curves.gain) < 0),
+        "inverting": curves.inverting,
         "threshold_spread_percent": 100 * spread(thresholds),
         "output_spread_percent": 100 * spread(curves.gain[curves.usable]),
         "hysteresis_percent": 100 * curves.hysteresis,

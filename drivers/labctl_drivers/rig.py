@@ -184,7 +184,7 @@ class Rig:
             for role, frame in scene.frames.items()
             if role not in self.shown or not _is_same(frame, self.shown[role])
         }
-        # Power falls before the panels change and rises after, so that the valve never sees a flash.
+        # Power falls before the panels change and rises after, which spares the valve most of a flash.
         falling = {
             role: power_mw
             for role, power_mw in scene.powers_mw.items()

@@ -23,8 +23,9 @@ from labctl_calibration.coherent_stage import CoherentStage
 from labctl_calibration.design import stage_designs
 from labctl_calibration.desk import Desk
 from labctl_calibration.shooting import BenchMoved
-from labctl_calibration.stage import PREFERRED_EXPOSURE_S, Drift, Stage
+from labctl_calibration.stage import PREFERRED_EXPOSURE_S, Stage
 from labctl_calibration.tolerances import Tolerances
+from labctl_calibration.tracking import Drift
 from labctl_drivers.arrays import Floats
 from labctl_drivers.clock import VirtualClock
 from labctl_drivers.devices import Camera
