@@ -17,7 +17,7 @@ GRID: dict[str, list[Any]] = {
     "simulation.cameras": [{"width": 240, "height": 180}],
     "simulation.panels.contrast": [100, 200],
     "epochs": [6],
-    "seed": list(range(6)),
+    "seed": list(range(8)),
 }
 
 

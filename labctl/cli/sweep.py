@@ -23,7 +23,7 @@ def sweep(
     settings: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[KEY=V,V,…]…",
+            metavar="KEY=V,V,…",
             help="A training setting (rule=local,backprop), a key of the bench file "
             "(simulation.panels.contrast=30,100), seed=0..4, bench_seed or bench. One value fixes it.",
         ),

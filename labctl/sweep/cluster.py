@@ -20,7 +20,12 @@ LOOPBACK = "127.0.0.1"
 CONNECT_S = 10
 MOST_WORKERS_PER_CORE = 4
 CRASHED = "crashed"
+# A terminal sends Ctrl-C to the workers too. They leave it to the sweep, which shuts them down.
+IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 CONFIG = {
+    # Dask's default also sets MALLOC_TRIM_THRESHOLD_, with which every frame is paged in afresh.
+    "distributed.nanny.pre-spawn-environ": {"OMP_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1},
+    "distributed.worker.profile.enabled": False,
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.admin.large-graph-warning-threshold": "1TB",  # see `_kept`
@@ -53,6 +58,7 @@ def connected(workers: int | None, scheduler: str | None, points: int) -> Iterat
                 threads_per_worker=1,
                 host=LOOPBACK,
                 scheduler_kwargs={"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"},
+                preload=[IGNORE_CTRL_C],
                 silence_logs=logging.CRITICAL,
             )
             yield leaving.enter_context(distributed.Client(leaving.enter_context(cluster)))

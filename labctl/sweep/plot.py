@@ -15,6 +15,7 @@ from labctl.sweep.table import error_column, grouped, known
 from labctl.sweep.tasks import Row
 from labctl_drivers.files import replacing
 
+CALIBRATION_ERRORS = ("product_error_percent", "valve_error_percent")
 MARKERS = "osD^vP<>ph"
 MOST_LINES = len(MARKERS)
 MOST_TICKS = 12
@@ -32,7 +33,8 @@ def draw(grid: Grid, rows: Sequence[Row], data_name: str) -> Figure:
         next((key for key in SEEDS if len(grid.axes.get(key, ())) > 1), "seed")
     ]
     columns = [error_column(rows)]
-    columns += [name for name in ("product_error_percent", "valve_error_percent") if any(known(rows, name))]
+    if len(grid.groups) > 1:
+        columns += [name for name in CALIBRATION_ERRORS if any(known(rows, name))]
     lines = list(grouped(rows, line_keys).items())
     figure = Figure(figsize=(max(4 * len(columns), 7), 4.5), layout="constrained")
     for axes, column in zip(figure.subplots(1, len(columns), squeeze=False)[0], columns, strict=True):

@@ -18,6 +18,7 @@ from labctl.sweep.grid import Variant
 from labctl.training import TrainSettings
 from labctl.training.packing import weights_sha256
 from labctl_drivers.errors import LabctlError, Refusal
+from labctl_drivers.registry import import_extra
 
 Row = dict[str, Any]
 
@@ -60,7 +61,8 @@ class ScratchBench(OpticalBench):
 @contextmanager
 def _opened(supplies: Supplies, variant: Variant, stored: bytes | None = None) -> Iterator[Bench]:
     file = variant.parse(supplies.documents[variant.bench])
-    with TemporaryDirectory(prefix="labctl-sweep-") as folder:
+    scratch = import_extra("distributed", "sweep").get_worker().local_directory  # Dask clears a dead worker's
+    with TemporaryDirectory(dir=scratch) as folder:
         if stored:
             archive.new_path(Path(folder)).write_bytes(stored)
         with open_bench(file) if file.ideal else ScratchBench(file, Path(folder)) as bench:
