@@ -38,7 +38,7 @@ class Chart:
             "series": [],
         }
         with box():
-            ui.label(title)
+            self.title = ui.label(title)
             self._chart = ui.echart(options, renderer="svg").classes("w-full h-72")
 
     def show(self, series: list[dict[str, Any]]) -> None:
@@ -119,6 +119,8 @@ def run_page(run: FollowedRun) -> Callable[[], None]:
         errors.show(
             [_line(name, curves.get(f"{name}_error_percent", [])) for name in ("train", "validation")]
         )
+        if state.record.get("steps", {}).get("sums", "optical") != "optical":
+            sums.title.set_text("Sums of the last batch: computed, not measured")
         sums.show(_sum_series(now.get("sums", [])))
         drift.show(
             [

@@ -67,7 +67,13 @@ def _build_app(hub: Hub) -> OwnPageOnly:
 def serving(hub: Hub, listener: socket.socket) -> Iterator[str]:
     """Serve the page, and give its address."""
     config = uvicorn.Config(
-        _build_app(hub), log_level="error", ws="wsproto", proxy_headers=False, timeout_graceful_shutdown=1
+        _build_app(hub),
+        loop="asyncio",
+        http="h11",
+        ws="wsproto",
+        log_level="error",
+        proxy_headers=False,
+        timeout_graceful_shutdown=1,
     )
     server = uvicorn.Server(config)
     url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/"

@@ -34,9 +34,12 @@ def stage_plots(known: StageCalibration) -> Iterator[Plot]:
 def _valve(name: str, known: StageCalibration) -> Plot:
     valve, curves, raw = known.valve, known.valve.curves, known.raw["valve"]
     (factor, unit), used = light_unit(known), np.flatnonzero(curves.usable)
-    light = raw["light"][:, used]
     up, down = (
         valve.leakage.unmix(raw[way][:, valve.spots] * (valve.spots >= 0))[:, used] for way in ("up", "down")
+    )
+    sweeps = (
+        ("light rising", BLUE, "-", raw["light"][:, used], up),
+        ("light falling", ORANGE, "--", raw.get("light_down", raw["light"])[:, used], down),
     )
     figure, (measured, corrected) = panels(2)
     top = float(np.median(np.maximum(up[0], up[-1])))
@@ -44,17 +47,13 @@ def _valve(name: str, known: StageCalibration) -> Plot:
     if not is_alone:
         alpha = float(np.clip(25 / len(shown), 0.15, 0.6))
         measured.plot(
-            factor * light[:, shown], (up + down)[:, shown] / (2 * top), color=GREY, lw=0.5, alpha=alpha
+            factor * raw["light"][:, used[shown]], up[:, shown] / top, color=GREY, lw=0.5, alpha=alpha
         )
-    for outputs, colour, label in ((up, BLUE, "light rising"), (down, ORANGE, "light falling")):
+    for label, colour, dashes, light, outputs in sweeps:
         median = factor * np.median(light, axis=1), np.median(outputs, axis=1) / top
-        measured.plot(
-            *median, "-" if outputs is up else "--", marker="o" * is_alone, color=colour, label=label
-        )
-        sums, activations = (
-            light / curves.light_per_sum[used],
-            (outputs - curves.offset[used]) / curves.gain[used],
-        )
+        measured.plot(*median, dashes, marker="o" * is_alone, color=colour, label=label)
+        sums = light / curves.light_per_sum[used]
+        activations = (outputs - curves.offset[used]) / curves.gain[used]
         dots = thinned(np.column_stack([sums.ravel(), activations.ravel()]), MOST_DOTS)
         corrected.plot(*dots.T, "o", color=colour, ms=3.5 if is_alone else 2, mew=0, alpha=0.7)
     corrected.plot(curves.sums, curves.nominal, color="black", linewidth=0.8, label="nominal curve")
@@ -143,7 +142,7 @@ def _gains(name: str, known: StageCalibration) -> Plot:
             ),
             ("Output of each valve spot", curves.gain[:, None, None], curves.usable),
         ]
-    figure, all_axes = panels(len(maps), height_inches=2.5)
+    figure, all_axes = panels(len(maps), height_inches=2.6)
     for axes, (title, tiles, usable) in zip(all_axes, maps, strict=True):
         _draw_map(axes, known, tiles / np.nanmedian(tiles[usable]), usable)
         axes.set_title(title)
@@ -168,6 +167,7 @@ def _draw_map(axes: Axes, known: StageCalibration, tiles: Floats, usable: Flags)
         vmax=most,
         extent=(0.5, columns + 0.5, rows + 0.5, 0.5),
         interpolation="none",
+        aspect="auto",
     )
     axes.figure.colorbar(drawn, ax=axes, shrink=0.8).outline.set_visible(False)
     axes.set(xlabel="lenslet column", ylabel="lenslet row")

@@ -7,6 +7,8 @@ from labctl.report.document import Verdict
 
 Figures = Mapping[str, Any]
 
+CLEARLY = 1.4
+"""The ratio of two errors from which one is named as the cause."""
 LOW_PANEL_CONTRAST = 60.0
 LOW_VALVE_CONTRAST = 5.0
 HIGH_LEAKAGE_PERCENT = 3.0
@@ -22,7 +24,7 @@ def bench_verdict(figures: Figures, valve_misfit_percent: float, coherent: bool)
     verdict = _largest_error(figures, valve_misfit_percent)
     reasons = list(verdict.reasons)
     for stage, where in ((figures, ""), (figures.get("second_stage", {}), " in the second stage")):
-        if flaws := list(_flaws(stage, coherent)):
+        if flaws := list(_flaws(stage, coherent, stage is figures and verdict.limit == "hysteresis")):
             reasons.append(f"Also poor{where}: {'; '.join(flaws)}.")
     return Verdict(verdict.limit, verdict.headline, reasons)
 
@@ -65,6 +67,9 @@ def _sums(figures: Figures, reasons: list[str]) -> Verdict:
         f"The product error is {product:.2f}%: {min(noise, product):.2f}% changes from frame to frame, "
         f"and {steady:.2f}% repeats."
     )
+    if 1 / CLEARLY < steady / max(noise, 1e-12) < CLEARLY:
+        headline = "This bench is limited by its measured sums, through noise and repeating errors alike."
+        return Verdict("sums", headline, [*reasons, split])
     if noise >= steady:
         advice = "Calibrating again will not help: try wider spots, deeper camera wells or a steadier source."
         return Verdict(
@@ -109,7 +114,7 @@ def _valve_alone(valve: Figures, misfit_percent: float) -> Verdict:
     return Verdict("noise", "This valve's curve is limited by the scatter of its readings.", reasons)
 
 
-def _flaws(stage: Figures, coherent: bool) -> Iterator[str]:
+def _flaws(stage: Figures, coherent: bool, hysteresis_is_named: bool) -> Iterator[str]:
     if optics := stage.get("optics"):
         for role, contrast in optics["contrast"].items():
             if contrast < LOW_PANEL_CONTRAST:
@@ -123,7 +128,7 @@ def _flaws(stage: Figures, coherent: bool) -> Iterator[str]:
         if lost := optics["lenslets"] - optics["usable_lenslets"]:
             yield f"{lost} of {optics['lenslets']} lenslets are unusable, which costs frames"
     if valve := stage.get("valve"):
-        if valve["hysteresis_percent"] > HIGH_HYSTERESIS_PERCENT:
+        if valve["hysteresis_percent"] > HIGH_HYSTERESIS_PERCENT and not hysteresis_is_named:
             yield f"the valve's hysteresis is {valve['hysteresis_percent']:.1f}%"
         if valve["contrast"] < LOW_VALVE_CONTRAST:
             yield f"the valve's contrast is {valve['contrast']:.1f}:1 (try `labctl calibrate drive`)"

@@ -24,7 +24,7 @@ figcaption { color: #57606a; font-size: .9rem; margin-top: .3rem; }
 table { border-collapse: collapse; margin: 1rem 0; font-size: .92rem; font-variant-numeric: tabular-nums; }
 td, th { padding: .2rem 1.6rem .2rem 0; border-bottom: 1px solid #eaedf0;
   text-align: left; vertical-align: top; }
-td:first-child { color: #57606a; min-width: 5rem; }
+td:first-child { color: #57606a; white-space: nowrap; }
 """
 PIXELS_PER_INCH = 135
 

@@ -19,6 +19,8 @@ STYLE: dict[str, Any] = {
     "axes.spines.right": False,
     "axes.prop_cycle": cycler(color=[BLUE, ORANGE, GREEN, PINK, "#e69f00", "#56b4e9"]),
     "axes.formatter.useoffset": False,
+    "figure.constrained_layout.hspace": 0.07,
+    "figure.constrained_layout.wspace": 0.05,
     "legend.frameon": False,
     "lines.linewidth": 1.3,
     "lines.markersize": 3.5,

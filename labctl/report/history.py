@@ -36,7 +36,8 @@ def curve(metrics: Metrics, name: str, most_points: int) -> tuple[Floats, Floats
     known = np.isfinite(metrics[name])
     points = np.column_stack([metrics["frames"][known], metrics[name][known]])
     if len(points) > most_points:
-        points = np.array([part.mean(axis=0) for part in np.array_split(points, most_points)])
+        starts = np.arange(0, len(points), -(-len(points) // most_points))
+        points = np.add.reduceat(points, starts) / np.diff(starts, append=len(points))[:, None]
     return points[:, 0], points[:, 1]
 
 
