@@ -102,9 +102,10 @@ def _describe(result: dict[str, Any]) -> list[str]:
 
 
 def _write_table(path: Path, curves: "Curves", response: "Response") -> None:
+    from labctl.tables.spreadsheets import never_a_formula
+
     x, y = response.sample()
-    # A spreadsheet would run a name that begins like a formula.
-    names = [f"'{name}" if name[0] in "=+-@" else name for name in (curves.x_name, *curves.y_names)]
+    names = map(never_a_formula, (curves.x_name, *curves.y_names))
     with path.open("x", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream)
         writer.writerow(names)
