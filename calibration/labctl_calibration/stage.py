@@ -25,6 +25,7 @@ EXPOSURE_STEPS_PER_OCTAVE = 6
 REFERENCE_TOLERANCE = 0.04
 VALVE_REFERENCE_TOLERANCE = 0.15
 MARKER_CONTRAST = 0.2
+MARKER_LIGHT = 0.12
 FLASH = 1.5
 
 
@@ -130,7 +131,9 @@ class Stage:
         delivery = self.painter.deliver(load, products, wanted, self.actual_mw)
         drift.undelivered += int(delivery.short[:rows].sum())
         dims, power_mw = delivery.dims, float(self.actual_mw[delivery.rung])
-        dims[-1] = dims[-2]
+        # The marker is dimmed like the references or, on panels of poor contrast, until the valve stays off.
+        marker_light = np.full(len(dims), MARKER_LIGHT * valve.reference_light / power_mw)
+        dims[-1] = min(dims[-2], self.painter.dims_for(load, products, marker_light)[-1])
         light = delivery.light * drift.write_gain
         flash = drift.last_peak_per_mw * max(power_mw, drift.last_power_mw) > FLASH * valve.reference_light
         exposures_s = self._sum_exposure(light) if self.sum_eye else {}

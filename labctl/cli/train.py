@@ -7,6 +7,15 @@ import typer
 from typer import Option
 
 from labctl.cli.common import BenchOption, BenchSeedOption, JsonOption, emit
+from labctl.cli.data_options import (
+    DataArgument,
+    IgnoreOption,
+    KeepOption,
+    LabelOption,
+    SideOption,
+    TestOption,
+    ValidationOption,
+)
 from labctl.cli.display import duration, showing
 
 RunArgument = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
@@ -14,9 +23,7 @@ StepOption = Annotated[float | None, Option(help="Multiply the rule's default st
 
 
 def train(
-    data: Annotated[
-        str, typer.Argument(help="xor, sonar, wine, cancer, digits, mnist, fashion-mnist, or a file.")
-    ],
+    data: DataArgument,
     bench: BenchOption = "sim",
     bench_seed: BenchSeedOption = None,
     hidden: Annotated[str | None, Option(metavar="N[,N…]", help="Neurons in each hidden layer.")] = None,
@@ -45,18 +52,12 @@ def train(
     max_frames: Annotated[int | None, Option(help="A budget of frames, which is spent in full.")] = None,
     batch_size: Annotated[int | None, Option(help="Patterns in each step.")] = None,
     step: StepOption = None,
-    label: Annotated[
-        str | None, Option(metavar="COLUMN", help="The label column: a name, or a number from 1.")
-    ] = None,
-    ignore: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")
-    ] = None,
-    keep: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Train on a column that looks like an id.")
-    ] = None,
-    validation: Annotated[Path | None, Option(metavar="FILE", help="Separate validation rows.")] = None,
-    test: Annotated[Path | None, Option(metavar="FILE", help="Separate test rows.")] = None,
-    side: Annotated[int | None, Option(help="Resize images to this many pixels a side.")] = None,
+    label: LabelOption = None,
+    ignore: IgnoreOption = None,
+    keep: KeepOption = None,
+    validation: ValidationOption = None,
+    test: TestOption = None,
+    side: SideOption = None,
     start_from: Annotated[
         Path | None, Option("--from", metavar="DIR", help="Fine-tune a finished run's weights.")
     ] = None,
