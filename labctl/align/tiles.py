@@ -33,8 +33,11 @@ class Tile:
     def saturated(self) -> bool:
         return bool(self.gauges and self.gauges.saturated_pixels)
 
-    def png(self) -> bytes:
-        return cv2.imencode(".png", self.rgb[..., ::-1])[1].tobytes()
+    def jpeg(self) -> bytes:
+        """With colour at full resolution, or the spot windows' thin lines would smear."""
+        sampling = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+        bgr = cv2.cvtColor(self.rgb, cv2.COLOR_RGB2BGR)
+        return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 85, *sampling])[1].tobytes()
 
 
 def tiles_of(rig: Rig, eyes: Mapping[str, Eye] | None = None) -> list[Tile]:

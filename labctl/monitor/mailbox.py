@@ -22,7 +22,7 @@ class Shown(NamedTuple):
     title: str
     caption: str
     saturated: bool
-    png: bytes
+    jpeg: bytes
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Mailbox:
         """With no fsync and no second try, which would cost the run time: a lost snapshot does no harm."""
         texts = {role: tile[:-1] for role, tile in snapshot.tiles.items()}
         header = json.dumps({"format": FORMAT, "status": snapshot.status, "tiles": texts}).encode()
-        parts = {"header": header} | {role: tile.png for role, tile in snapshot.tiles.items()}
+        parts = {"header": header} | {role: tile.jpeg for role, tile in snapshot.tiles.items()}
         arrays: dict[str, Any] = {name: np.frombuffer(part, np.uint8) for name, part in parts.items()}
         partial = self.path / "partial.npz"
         np.savez(partial, **arrays)

@@ -113,6 +113,7 @@ def run_page(run: FollowedRun) -> Callable[[], None]:
         now, curves = state.snapshot.status, state.curves
         status.set_text(status_text(state, str(run.folder.path)))
         stop_button.set_enabled(state.live and not state.stopping)
+        stop_button.set_visibility("result" not in state.record)
         done = now.get("frames", 0) / max(now.get("frames_due", 1), 1)
         progress.set_value(1 if "result" in state.record else done)
         pictures.show(state.snapshot.tiles)

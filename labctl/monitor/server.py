@@ -41,7 +41,7 @@ def _build_app(hub: Hub) -> OwnPageOnly:
         found = hub.tiles.get(role)
         if not found:
             return Response(status_code=404)
-        return Response(found.png, media_type="image/png", headers={"Cache-Control": "no-store"})
+        return Response(found.jpeg, media_type="image/jpeg", headers={"Cache-Control": "no-store"})
 
     @ui.page("/")
     def page() -> None:

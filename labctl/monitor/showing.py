@@ -15,7 +15,7 @@ MOST_POINTS = 300
 
 
 def shown(tiles: Iterable[Tile]) -> dict[str, Shown]:
-    return {tile.role: Shown(tile.title, tile.caption, tile.saturated, tile.png()) for tile in tiles}
+    return {tile.role: Shown(tile.title, tile.caption, tile.saturated, tile.jpeg()) for tile in tiles}
 
 
 def bench_tiles(bench: Bench) -> dict[str, Shown]:

@@ -64,4 +64,4 @@ class Pictures:
 
 
 def _address(role: str, tile: Shown) -> str:
-    return f"/tile/{role}?v={zlib.crc32(tile.png)}"
+    return f"/tile/{role}?v={zlib.crc32(tile.jpeg)}"

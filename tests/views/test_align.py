@@ -186,7 +186,7 @@ def test_keys_work_beside_panel_windows_which_stay_exact(screen, start_labctl, t
     assert program.poll() is None, program.stderr.read()
     type_keys(screen, "3", "S", "p", "Right")
     eventually(lambda: shows(pattern="vertical", size_cells=2, place="input", offset=(0, 1)))
-    assert screen.pixels[192:].any()
+    eventually(screen.pixels[192:].any)
     type_keys(screen, "q")
     assert program.wait(60) == 0 and "Vertical stripes on input panel" in program.stdout.read()
 

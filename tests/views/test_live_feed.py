@@ -58,8 +58,9 @@ def test_watching_and_stopping_do_not_change_the_result(train, tmp_path):
     assert 0 < last.status["frames"] < last.status["frames_due"] and last.status["left_s"] > 0
     expected, measured = np.vstack(last.status["sums"]).T
     assert 0 < np.abs(measured - expected).max() < 0.5
-    picture = cv2.imdecode(np.frombuffer(last.tiles["sum_camera"].png, np.uint8), cv2.IMREAD_COLOR_RGB)
-    assert cv2.connectedComponents((picture == WINDOW_RGB).all(axis=2).astype(np.uint8))[0] - 1 == 24
+    picture = cv2.imdecode(np.frombuffer(last.tiles["sum_camera"].jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
+    is_outline = np.abs(picture - np.array(WINDOW_RGB)).max(axis=2) < 45
+    assert cv2.connectedComponents(is_outline.astype(np.uint8))[0] - 1 == 24
 
 
 def test_an_unwatched_run_publishes_nothing(train):
