@@ -53,6 +53,7 @@ def emulating(
             **{key: value for key, value in source.document.items() if key != "simulation"},
             # Calibrations are stored by name, and hold only for these optics at this speed.
             "name": f"emulated-{source.name}-{source.fingerprint({})[:8]}{'-fast' * fast}",
+            "emulated": True,
             "devices": tables,
         }
         _write(bench_path, HEADING + tomli_w.dumps(document))

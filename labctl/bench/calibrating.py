@@ -36,7 +36,7 @@ def measure_calibration(
     procedure.calibrate(bench.rig, stages, steps, bench.file.calibration, progress)
     about = {
         "bench": bench.file.document,
-        "simulated": bench.file.simulated,
+        "simulated": bench.file.stand_in,
         "fingerprint": bench.fingerprint,
         "identities": bench.identities,
         "time": datetime.now(UTC).isoformat(),

@@ -15,7 +15,7 @@ from labctl_calibration.tolerances import Tolerances
 from labctl_drivers.errors import Refusal
 from labctl_drivers.registry import driver_class
 from labctl_drivers.roles import FIRST_STAGE, ROLES, SECOND_STAGE, SHUTTER_OF
-from labctl_drivers.settings import Lenslets, Table
+from labctl_drivers.settings import Lenslets, SourceSettings, Table
 from labctl_sim.devices import SIMULATED
 from labctl_sim.physics import Physics
 
@@ -31,6 +31,7 @@ class Document(Table):
     base: str | None = None
     without: tuple[str, ...] = ()
     ideal: bool = False
+    emulated: bool = False
     lenslets: Lenslets | None = None
     devices: dict[str, dict[str, Any]] | None = None
     calibration: Tolerances = Tolerances()
@@ -109,7 +110,7 @@ def parse_bench(document: Mapping[str, Any], folder: Path | None = None, source:
         resolved["devices"] = {
             role: {**tables[role], "driver": entry.driver} for role, entry in devices.items()
         }
-        problems = problems or _missing_parts(parsed, set(devices))
+        problems = problems or _mismatches(parsed, devices)
     if problems or not parsed:
         raise Refusal("\n  ".join([f"{source} cannot be used:", *problems]))
     standalone = {key: value for key, value in resolved.items() if key not in ("base", "without")}
@@ -154,7 +155,9 @@ def _device(role: str, table: Mapping[str, Any], folder: Path, problems: list[st
     return DeviceEntry(driver, cls, settings) if settings else None
 
 
-def _missing_parts(document: Document, roles: set[str]) -> list[str]:
+def _mismatches(document: Document, devices: Mapping[str, DeviceEntry]) -> list[str]:
+    """What is wrong between tables that are each valid."""
+    roles = set(devices)
     if document.ideal:
         return ["an ideal bench has no devices"] if roles else []
     if not roles:
@@ -167,6 +170,11 @@ def _missing_parts(document: Document, roles: set[str]) -> list[str]:
     problems = [
         f"'{role}' needs a '{other}' too" for role, other in needs if role in roles and other not in roles
     ]
+    for role, entry in devices.items():
+        limits = entry.settings
+        adjustable = isinstance(limits, SourceSettings) and limits.min_mw < limits.max_mw
+        if adjustable and entry.cls.manual and FIRST_STAGE.weight_panel in roles:
+            problems.append(f"give the manual '{role}' min_mw = max_mw, or it would prompt at every frame")
     if FIRST_STAGE.weight_panel in roles and not document.lenslets:
         problems.append("'lenslets' is missing: a bench with panels needs columns, rows and pitch_px")
     elif SECOND_STAGE.weight_panel in roles and document.lenslets and not document.lenslets.copy_pitch_px:

@@ -55,6 +55,12 @@ class BenchFile:
                 f"{', '.join(real)}. `labctl twin` makes a simulated copy of a calibrated bench"
             )
 
+    @property
+    def stand_in(self) -> bool:
+        """Its figures must be labelled simulated: a device is, or the emulator serves them."""
+        any_simulated = any(entry.driver == SIMULATED_DRIVER for entry in self.devices.values())
+        return self.ideal or any_simulated or bool(self.document.get("emulated"))
+
     def to_toml(self) -> str:
         return tomli_w.dumps(self.document)
 

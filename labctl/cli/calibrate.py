@@ -47,7 +47,7 @@ def calibrate(
             summary = opened.calibrate(
                 [step.lower() for step in steps or ()], force=True, progress=display.calibrating
             )
-        file, figures, simulated = summary.file, summary.figures, opened.file.simulated
+        file, figures, simulated = summary.file, summary.figures, opened.file.stand_in
     if csv and file:
         export_valve_curves(store.load(file).stages, csv)
     result = {**figures, "simulated": simulated, "file": file and str(file)}

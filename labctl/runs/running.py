@@ -88,7 +88,7 @@ class Run:
             "network": topology(setup.sizes),
             "rule": setup.settings.rule,
             "bench": trainer.bench.file.name,
-            "simulated": trainer.bench.file.simulated,
+            "simulated": trainer.bench.file.stand_in,
             "steps": self.record["steps"],
             "stopped_early": tally.stopped_early,
             "weights_from_step": tally.best_step,

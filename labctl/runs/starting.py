@@ -66,7 +66,7 @@ def train(
             "data": {"request": request, **problem.describe()},
             "bench": {
                 "name": opened.file.name,
-                "simulated": opened.file.simulated,
+                "simulated": opened.file.stand_in,
                 "seed": opened.file.simulation.seed if opened.file.simulated else None,
                 "fingerprint": opened.fingerprint,
                 "identities": opened.identities,

@@ -27,6 +27,7 @@ def test_a_preset_survives_being_written_out(name):
         ({"devices": {"valve": {"drive_hz": 0.1}}}, "drive_hz 0.1 is outside"),
         ({"devices": {"write_source": {"max_mw": float("nan")}}}, "max_mw.*finite"),
         ({"without": ["weight_panel"]}, "'input_panel' needs a 'weight_panel'"),
+        ({"devices": {"write_source": {"driver": "manual", "min_mw": 1, "max_mw": 2}}}, "every frame"),
         ({"format": 2}, "format 2.*update labctl"),
         ({"base": "simm"}, "'base' must be one of"),
         ({"base": None}, "lists no devices"),

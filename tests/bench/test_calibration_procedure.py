@@ -7,6 +7,7 @@ import pytest
 
 import labctl
 from labctl_calibration import procedure, store
+from labctl_drivers.instruments.manual import Manual
 
 ONE_DETECTOR = {
     "devices": {
@@ -201,3 +202,31 @@ def test_saturated_valve_spots_are_left_unused_even_as_references(tiny_bench, se
         stage = bench.stages[0]
         used = stage.known.geometry.grid[np.r_[stage.slots, stage.references]] @ (6, 1)
         assert sorted([*used, *bench.world.stages[0].valve.stuck]) == list(range(24))
+
+
+def test_a_person_can_set_the_light_and_read_the_meters(bench_file, run_labctl, monkeypatch):
+    class Person:
+        """Sets each power only roughly, in front of a concave valve."""
+
+        rng, set_mw, on, meter = np.random.default_rng(0), 0.0, False, None
+
+        def answer(self, device, request):
+            if request.startswith("set it to"):
+                self.set_mw = float(request.split()[3]) * self.rng.uniform(0.9, 1.1)
+            elif request.startswith("switch"):
+                self.on = request.endswith("on")
+            light_mw = self.set_mw * self.on
+            return str(light_mw if device.role == "power_meter" else 2 - 1.8 * np.exp(-light_mw / 3))
+
+    person = Person()
+    monkeypatch.setattr(Manual, "_ask", lambda device, request: person.answer(device, request))
+    devices = {role: {"driver": "manual"} for role in ("write_source", "power_meter", "output_meter")}
+    devices["write_source"] |= {"min_mw": 0.1, "max_mw": 30}
+    code, result, err = run_labctl(
+        "calibrate", "valve", "--bench", bench_file({"devices": devices}), "--json"
+    )
+    assert code == 0, err
+    assert result["frames"] < 40
+    assert result["valve"]["threshold"] == pytest.approx(1750, rel=0.06)
+    assert result["valve"]["hysteresis_percent"] < 1.5
+    assert "cannot make it safe" in err and not person.on

@@ -22,6 +22,7 @@ def test_wine_over_the_wire_is_within_3_points_of_sim(emulate, run_labctl, tmp_p
         assert "sim" not in {table["driver"] for table in tables}
         subprocess.run([sys.executable, "-m", "labctl", "calibrate", "--bench", emulator.bench], check=True)
         wired = train_wine(emulator.bench, "wired")
+        assert wired["simulated"]
         assert not any(emulator.switches)
         assert emulator.state["valve_highest_dc_v"] == 0
     assert abs(wired["test_error_percent"] - train_wine("sim", "sim")["test_error_percent"]) <= 3

@@ -1,9 +1,6 @@
 """Devices that a person works. labctl asks, believes the answer, and cannot make them safe."""
 
 import sys
-from typing import Self
-
-from pydantic import model_validator
 
 from labctl_drivers.devices import Device, LightValve, PowerMeter, SettingsT, Shutter, Source, Switched
 from labctl_drivers.errors import DeviceFault
@@ -68,22 +65,13 @@ class ManualValve(ManualSwitch[ValveSettings], LightValve[ValveSettings]):
         super().set_on(on)
 
 
-class FixedPowerSettings(SourceSettings):
-    @model_validator(mode="after")
-    def _power_is_fixed(self) -> Self:
-        if self.min_mw != self.max_mw:
-            raise ValueError("give a manual source min_mw = max_mw, or it would prompt at every frame")
-        return self
-
-
-class ManualSource(ManualSwitch[FixedPowerSettings], Source[FixedPowerSettings]):
-    Settings = FixedPowerSettings
-    _power_is_set = False
+class ManualSource(ManualSwitch[SourceSettings], Source[SourceSettings]):
+    _power_mw: float | None = None
 
     def _set_power(self, power_mw: float) -> None:
-        if not self._power_is_set:
+        if power_mw != self._power_mw:
             self._ask(f"set it to {power_mw:g} mW")
-            self._power_is_set = True
+            self._power_mw = power_mw
 
 
 class ManualShutter(ManualSwitch[ShutterSettings], Shutter[ShutterSettings]):
