@@ -1,7 +1,8 @@
 """One nominal curve for a valve, and each spot's departure from it. No shape is assumed."""
 
+from typing import Any
+
 import numpy as np
-from scipy.interpolate import BSpline
 
 from labctl_calibration.results import ValveCurves
 from labctl_drivers.arrays import Flags, Floats
@@ -28,8 +29,10 @@ def hysteresis_of(up: Floats, down: Floats) -> float:
     return float(np.abs(np.median((down - up) / span, axis=1)).max())
 
 
-def _pooled_curve(sums: Floats, shares: Floats) -> BSpline:
+def _pooled_curve(sums: Floats, shares: Floats) -> Any:
     """A cubic spline through all spots' points, stiffened just enough to bridge gaps."""
+    from scipy.interpolate import BSpline
+
     knots = min(KNOTS, max(len(sums) // 2, 3))
     inner = float(np.median(sums.max(axis=0))) * np.linspace(0, 1, knots) ** 1.4
     padded = np.r_[[0.0] * 3, inner, [inner[-1]] * 3]

@@ -44,6 +44,7 @@ class Rig:
     def __init__(self, devices: Mapping[str, Device[Any]], clock: Clock) -> None:
         self.devices = dict(devices)
         self.clock = clock
+        self._panels = list(self.of_kind(Panel).values())
         self.identities: dict[str, str] = {}
         self.frames = 0
         self.retries = 0
@@ -170,7 +171,7 @@ class Rig:
     @property
     def declared_settle_s(self) -> float:
         """The wait that the bench file promises is enough for a change to cross the whole bench."""
-        panels_s = max((panel.settings.settle_s for panel in self.of_kind(Panel).values()), default=0.0)
+        panels_s = max((panel.settings.settle_s for panel in self._panels), default=0.0)
         return float(panels_s + sum(valve.settings.settle_s for valve in self.of_kind(LightValve).values()))
 
     def hold(self, seconds: float) -> None:
@@ -252,7 +253,7 @@ class Rig:
             self.clock.sleep(min(left_s, step_s))
 
     def _poll(self) -> None:
-        for panel in self.of_kind(Panel).values():
+        for panel in self._panels:
             panel.poll()
 
     def _pause(self, loss: PanelLost) -> None:

@@ -16,7 +16,7 @@ FAN_IN = 16
 WIDE_FAN_IN = 196
 PATTERNS = 4
 SUM_DEVIATION = 2.0
-ADVICE = "Check the focus and alignment with `labctl align`, and that the light is steady"
+ADVICE = "Check focus and alignment with `labctl align`, the panels' contrast, and that the light is steady"
 
 
 def _rms(values: np.ndarray) -> float:

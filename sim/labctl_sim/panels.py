@@ -82,7 +82,7 @@ class PanelOptics:
             rows = slice(int(lit[0]), int(lit[-1]) + 1)
             self.bands.append(Band(rows, aperture[:, rows], np.zeros((len(lit), width), np.float32)))
         self.steady: Floats = np.zeros((lenslets.count, lenslets.count if copied else 1))
-        self._scratch: dict[tuple[str, tuple[int, ...]], Floats] = {}
+        self._scratch = np.empty((2, max(map(math.prod, shapes.values()))), np.float32)
         self.realign(0.0)
 
     @property
@@ -137,10 +137,10 @@ class PanelOptics:
         for index, band in enumerate(self.bands):
             if not (everywhere or any(self._differs(band, role, before[role]) for role in frames)):
                 continue
-            light = self._transmission(self.weight_role, band.rows)
+            image = self._input_image(self.input_role, band) if self.input_role else 1
+            light = self._transmission(self.weight_role, band.rows, 1)
+            light *= image
             light *= band.gain
-            if self.input_role:
-                light *= self._input_image(self.input_role, band)
             lenslets = slice(index * self.lenslets.columns, (index + 1) * self.lenslets.columns)
             self.steady[lenslets] = self._gather(band, light)
             kept[lenslets] = self._gather(band, np.minimum(band.light, light, out=band.light))
@@ -149,17 +149,16 @@ class PanelOptics:
 
     def _differs(self, band: Band, role: str, before: Frame) -> bool:
         rows = band.rows if role == self.weight_role else band.input_rows
-        return before[rows].tobytes() != self.frames[role][rows].tobytes()
+        old, new = before[rows], self.frames[role][rows]
+        return old[::15].tobytes() != new[::15].tobytes() or old.tobytes() != new.tobytes()
 
-    def _buffer(self, name: str, shape: tuple[int, ...]) -> Floats:
-        """Reused from band to band, so that it stays in the cache."""
-        if (name, shape) not in self._scratch:
-            self._scratch[name, shape] = np.empty(shape, np.float32)
-        return self._scratch[name, shape]
+    def _buffer(self, index: int, shape: tuple[int, ...]) -> Floats:
+        """One of two that every band reuses, so that they stay in the cache."""
+        return self._scratch[index, : math.prod(shape)].reshape(shape)
 
-    def _transmission(self, role: str, rows: slice) -> Floats:
+    def _transmission(self, role: str, rows: slice, buffer: int) -> Floats:
         levels = self.frames[role][rows]
-        light = self._buffer(role, levels.shape)
+        light = self._buffer(buffer, levels.shape)
         cv2.LUT(levels, self.curves[role], dst=light)
         return light
 
@@ -168,10 +167,10 @@ class PanelOptics:
         return math.ceil(2 * self.physics.alignment.blur_px)
 
     def _input_image(self, role: str, band: Band) -> Floats:
-        sharp, kernel = self._transmission(role, band.input_rows), (2 * self._blur_radius + 1,) * 2
-        blurred = self._buffer("blurred", sharp.shape)
+        sharp, kernel = self._transmission(role, band.input_rows, 0), (2 * self._blur_radius + 1,) * 2
+        blurred = self._buffer(1, sharp.shape)
         cv2.GaussianBlur(sharp, kernel, self.physics.alignment.blur_px, dst=blurred)
-        return _warp(blurred, band, cv2.BORDER_CONSTANT, self._buffer("image", band.light.shape))
+        return _warp(blurred, band, cv2.BORDER_CONSTANT, self._buffer(0, band.light.shape))
 
     def _gather(self, band: Band, light: Floats) -> Floats:
         sums = band.aperture @ light @ self.across

@@ -38,7 +38,7 @@ class PanelPhysics(Table):
 
 
 class AlignmentPhysics(Table):
-    max_shift_px: float = Field(6.0, ge=0)
+    max_shift_px: float = Field(6.0, ge=0, le=50)
     max_rotation_deg: float = Field(0.1, ge=0, le=5)
     blur_px: float = Field(0.5, gt=0, le=10)
 

@@ -29,7 +29,7 @@ class Sensor:
             )
         self.centres_px = self._place_spots(grid, pitch_px, rng)
 
-        radius = min(math.ceil(4 * physics.spot_sigma_px), int(pitch_px / 2) - 1)
+        radius = min(math.ceil(3.6 * physics.spot_sigma_px), int(pitch_px / 2) - 1)
         self.corners = np.rint(self.centres_px).astype(int) - radius
         offsets = self.corners[:, :, None] + np.arange(2 * radius + 1) - self.centres_px[:, :, None]
         profiles = np.exp(-0.5 * (offsets / physics.spot_sigma_px) ** 2).astype(np.float32)

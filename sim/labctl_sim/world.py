@@ -89,7 +89,6 @@ class World:
         return fault_time_s is not None and fault_time_s <= (0 if self.calibrating else self.now_s)
 
     def show(self, role: str, frame: Frame) -> None:
-        self._catch_up()
         due_s = self.now_s + self.physics.panels.latency_refreshes / self.refresh_hz
         if self.queued and due_s - self.queued[-1][0] < SAME_REFRESH_S:
             self.queued[-1][1][role] = frame

@@ -1,9 +1,10 @@
 """The simulator against the table that defines the reference bench."""
 
+import cv2
 import numpy as np
 import pytest
 
-from labctl.benchfile import load_bench
+from labctl.benchfile import load_bench, parse_bench
 from labctl_drivers.clock import VirtualClock
 
 BRIGHT = 242
@@ -134,3 +135,30 @@ def test_a_snapshot_carries_on_exactly(world):
     world.reset(5)
     world.restore(snapshot)
     assert np.array_equal(first, future())
+
+
+@pytest.mark.parametrize("input_size", [{}, {"width": 1100, "height": 700}, {"width": 900, "height": 800}])
+def test_the_fast_optics_agree_with_a_plain_warp_and_blur(input_size):
+    changes = {"devices": {"input_panel": input_size}, "simulation": {"seed": 3}}
+    panels = parse_bench({"base": "sim", **changes}).build_world(VirtualClock()).stages[0].panels
+    panels.rotation_deg = 0.1
+    panels.realign(0.0)
+    rng = np.random.default_rng(0)
+    frames = {
+        role: np.kron(rng.integers(0, 256, (200, 275), np.uint8), np.ones((4, 4), np.uint8))[
+            : len(frame), : frame.shape[1]
+        ]
+        for role, frame in panels.frames.items()
+    }
+    panels.show(frames)
+    weights, inputs = (
+        panels.curves[role][frames[role]] * panels.gains[role] for role in ("weight_panel", "input_panel")
+    )
+    to_input = cv2.getRotationMatrix2D((511.5, 383.5), 0.1, 1)
+    to_input[:, 2] += (np.subtract(inputs.shape, weights.shape) / 2 - panels.shift_px)[::-1]
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    light = weights * cv2.warpAffine(
+        cv2.GaussianBlur(inputs, (5, 5), 0.5), to_input, (1024, 768), flags=flags
+    )
+    expected = np.ravel([band.aperture @ light[band.rows] @ panels.across for band in panels.bands])
+    assert np.sqrt(np.mean((panels.steady.ravel() - expected) ** 2)) < 1e-3 * expected.max()
