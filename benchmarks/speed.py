@@ -68,9 +68,9 @@ def render():
 
     weights = itertools.cycle(np.random.default_rng(0).random((2, 100, 100)))
     table = GreyTable(np.arange(256.0), np.sin(np.linspace(0, np.pi / 2, 256)) ** 2)
-    layout, slm = Layout((1080, 1920), np.array([[0, 420]]), (100, 100), 10.8), SLM(shape=(1080, 1920))
+    layout, slm = Layout((1080, 1920), np.array([[40, 460]]), (100, 100), 10), SLM(shape=(1080, 1920))
     result = race(
-        lambda: layout.draw(table.levels(next(weights).reshape(1, -1)), 0),
+        lambda: layout.draw(table.levels(next(weights).reshape(1, -1))),
         lambda: slm.set_phases(next(weights)),
     )
     return {"render_vs_openwfs": result["ratio"], "render": result}

@@ -11,7 +11,7 @@ import labctl
 from labctl.bench import archive
 from labctl.runs.watching import Watcher
 from labctl_calibration import store
-from labctl_drivers.devices import Source
+from labctl_drivers.devices import Panel, Source
 
 FRAMES = 120
 
@@ -42,19 +42,18 @@ class IdleMeter(Watcher):
     """Idle is from the last image to the start of the next settling, and from its end to the next trigger."""
 
     def __init__(self):
-        self.rig, self.frames, self.idle_s, self.fetched_at = None, 0, 0.0, None
+        self.rig, self.frames, self.idle_s, self.busy_s = None, 0, 0.0, 0.0
 
     def moved(self, run):
         if self.rig:
-            self.ended_at = time.perf_counter()
             return
         rig = self.rig = run.trainer.bench.rig
-        present, expose, self.began_at = rig.present, rig._expose, time.perf_counter()
-        self.fetched_at = self.began_at
+        present, expose, self.fetched_at = rig.present, rig._expose, time.perf_counter()
 
         def timed_present(scene):
             present(scene)
             self.idle_s += self.held_at - self.fetched_at
+            self.busy_s += scene.settle_s + max(scene.exposures_s.values())
 
         def timed_hold(seconds, hold=rig.hold):
             hold(seconds)
@@ -68,6 +67,8 @@ class IdleMeter(Watcher):
             return pictures
 
         rig.present, rig.hold, rig._expose = timed_present, timed_hold, timed_expose
+        for panel in rig.of_kind(Panel).values():  # the X server is the emulator's too
+            panel.show = self.without_the_emulators_time(panel.show)
         for source in rig.of_kind(Source).values():
             source.set_power = self.without_the_emulators_time(source.set_power)
 
@@ -87,8 +88,7 @@ def host_share():
         for data in ("wine", "xor"):
             meter = IdleMeter()
             labctl.train(data, path, out=Path(folder, data), max_frames=FRAMES, watchers=[meter])
-            frame_s = (meter.ended_at - meter.began_at) / meter.frames
-            idle_s = meter.idle_s / meter.frames
+            idle_s, frame_s = meter.idle_s / meter.frames, (meter.idle_s + meter.busy_s) / meter.frames
             shares[data] = {
                 "percent": round(100 * idle_s / frame_s, 2),
                 "idle_ms": round(1e3 * idle_s, 2),

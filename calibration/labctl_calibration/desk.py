@@ -128,7 +128,7 @@ class Desk:
             self._layouts[role] = self.known.layout(role)
         shape = (len(self.known.geometry.grid), self.design.cells)
         levels = np.broadcast_to(np.asarray(greys, np.uint8), shape)
-        return self._layouts[role].draw(levels, self.known.spots.panels[role].dark)
+        return self._layouts[role].draw(levels)
 
     def greys(self, role: str, lit: Flags | bool) -> NDArray[np.uint8]:
         panel = self.known.spots.panels[role]

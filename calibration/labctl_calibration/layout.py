@@ -3,7 +3,6 @@
 from functools import lru_cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from labctl_drivers.arrays import Floats, Ints
@@ -13,52 +12,42 @@ TABLE_STEPS = 2**14
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
-def tile_size_px(cells: int, cell_px: float) -> int:
-    return round(cells * cell_px)
-
-
 class Layout:
-    """One tile of cells under each lenslet."""
+    """Tiles of cells on a dark panel, usually one under each lenslet."""
 
     def __init__(
         self,
         shape: tuple[int, int],
         corners_px: Ints,
         cell_grid: tuple[int, int],
-        cell_px: float,
+        cell_px: int,
+        dark: int = 0,
         guard_px: int = 0,
         mirrored: tuple[bool, bool] = (False, False),
     ) -> None:
-        self.shape, self.cell_grid = shape, cell_grid
-        self._cell_of_px = [
-            _cells_along(cells, cell_px, guard_px)[:: -1 if flip else 1]
-            for cells, flip in zip(cell_grid, mirrored, strict=True)
-        ]
-        self._tile = (len(self._cell_of_px[0]), len(self._cell_of_px[1]))
-        self.on_panel = np.all((corners_px >= 0) & (corners_px + self._tile <= shape), axis=1)
-        self._drawn = slice(None) if self.on_panel.all() else self.on_panel
-        self._corners = tuple(corners_px[self._drawn].T)
+        self.shape, self.dark, self._cell_grid = shape, dark, cell_grid
+        tile_px = np.multiply(cell_grid, cell_px)
+        self.on_panel = np.all((corners_px >= 0) & (corners_px + tile_px <= shape), axis=1)
+        drawn = slice(None) if self.on_panel.all() else self.on_panel
+        self._cells = (drawn, *(slice(None, None, -1 if flip else 1) for flip in mirrored))
+        # A line of pixels across a cell, and one across a tile, are each copied as a single item.
+        lines = np.full((256, cell_px), dark, np.uint8)
+        lines[:, guard_px : cell_px - guard_px] = np.arange(256)[:, None]
+        self._cell_lines, self._tile_line = lines.view(f"V{cell_px}")[:, 0], np.dtype(f"V{tile_px[1]}")
+        self._starts = (corners_px[drawn] + (guard_px, 0)) @ (shape[1], 1)
+        self._lit_lines = (cell_grid[0], cell_px - 2 * guard_px)
+        self._strides = (1, cell_px * shape[1], shape[1])
 
-    def draw(self, greys: NDArray[np.uint8], background: int) -> Frame:
-        """From (lenslets, cells) grey levels to a frame."""
-        rows, columns = self.cell_grid
-        greys = greys[self._drawn]
-        padded = np.full((len(greys), rows + 1, columns + 1), background, np.uint8)
-        padded[:, :rows, :columns] = greys.reshape(-1, rows, columns)
-        tiles = padded.take(self._cell_of_px[1], axis=2, mode="clip").take(
-            self._cell_of_px[0], axis=1, mode="clip"
-        )
-        frame = np.full(self.shape, background, np.uint8)
-        sliding_window_view(frame, self._tile, writeable=True)[self._corners] = tiles
+    def draw(self, greys: NDArray[np.uint8]) -> Frame:
+        """From each tile's grey levels, row by row, to a frame."""
+        frame = np.full(self.shape, self.dark, np.uint8)
+        if len(self._starts):
+            lines = self._cell_lines.take(greys.reshape(-1, *self._cell_grid)[self._cells]).view(
+                self._tile_line
+            )
+            places = (self._starts.max() + 1, *self._lit_lines)
+            np.ndarray(places, self._tile_line, frame.data, 0, self._strides)[self._starts] = lines
         return frame
-
-
-def _cells_along(cells: int, cell_px: float, guard_px: int) -> Ints:
-    """The cell of each pixel across a tile. Guard pixels get `cells`, one past the last."""
-    centres = np.arange(tile_size_px(cells, cell_px)) + 0.5
-    cell = np.minimum(centres // cell_px, cells - 1).astype(np.intp)
-    inside = centres - cell * cell_px
-    return np.where((inside > guard_px) & (inside < cell_px - guard_px), cell, cells)
 
 
 class GreyTable:

@@ -76,6 +76,7 @@ class Painter:
         self.layouts = {role: known.layout(role) for role in self.design.panel_roles}
         self.tables = {role: known.grey_table(role) for role in self.design.panel_roles}
         self.dimmed_panels = len(self.design.panel_roles)
+        self._last_loads: dict[Block, Load] = {}
         self._live = tuple(self.cells.live.tolist())
         self._gains = self.cells.gains.astype(np.float32)
         self._least_gain = self.cells.gains[:, self.cells.live].min(axis=1)
@@ -89,11 +90,13 @@ class Painter:
         return share_cells((self.design.cell_rows, self.design.cell_columns), self._live, inputs)
 
     def loads(self, lenslets: Ints, blocks: Sequence[Block]) -> list[Load]:
-        ends = np.cumsum([len(block) for block in blocks])
-        return [
-            self.load(lenslets[end - len(block) : end], block)
-            for block, end in zip(blocks, ends, strict=True)
-        ]
+        """W″ rescales to the same picture as W′, so a block from the frame before is not worked out again."""
+        before, self._last_loads, start = self._last_loads, {}, 0
+        for block in blocks:
+            mine, start = lenslets[start : start + len(block)], start + len(block)
+            is_known = block in before and np.array_equal(before[block].lenslets, mine)
+            self._last_loads[block] = before[block] if is_known else self.load(mine, block)
+        return list(self._last_loads.values())
 
     def load(self, lenslets: Ints, block: Block) -> Load:
         """Rescale each row to the panels' range, and spread it over the cells."""
@@ -176,10 +179,9 @@ class Painter:
     def frames(self, load: Load, dims: Floats) -> dict[str, Frame]:
         frames, factors = {}, dims.astype(np.float32)[:, None]
         for role, values in zip(self.design.panel_roles, (load.weights, load.inputs), strict=False):
-            dark = self.known.spots.panels[role].dark
-            greys = np.full(self.cells.gains.shape, dark, np.uint8)
+            greys = np.full(self.cells.gains.shape, self.layouts[role].dark, np.uint8)
             greys[load.lenslets] = self.tables[role].levels(values * factors)
-            frames[role] = self.layouts[role].draw(greys, dark)
+            frames[role] = self.layouts[role].draw(greys)
         return frames
 
 

@@ -221,15 +221,24 @@ class StageCalibration:
         return self.valve.references if self.design.has_valve else self.cells.references
 
     def layout(self, role: str) -> Layout:
-        design, (height, width) = self.design, self.spots.panels[role].shape
-        flip_y, flip_x = self.geometry.mirrored[role]
+        design, panel = self.design, self.spots.panels[role]
+        corners_px, cell_grid = self.geometry.corners_px[role], (design.cell_rows, design.cell_columns)
+        if design.copied:  # its cells need not lie a whole number of pixels apart, so each is a tile
+            offsets_px = np.indices(cell_grid).reshape(2, -1).T * design.cell_px + design.cell_px % 1 / 2
+            corners_px, cell_grid = (
+                np.rint(corners_px[:, None] + offsets_px).astype(int).reshape(-1, 2),
+                (1, 1),
+            )
+        (height, width), (flip_y, flip_x) = panel.shape.tolist(), self.geometry.mirrored[role].tolist()
+        guard_px = design.guard_px if role == design.roles.weight_panel else 0
         return Layout(
-            (int(height), int(width)),
-            self.geometry.corners_px[role],
-            (design.cell_rows, design.cell_columns),
-            design.cell_px,
-            design.guard_px if role == design.roles.weight_panel else 0,
-            (bool(flip_y), bool(flip_x)),
+            (height, width),
+            corners_px,
+            cell_grid,
+            int(design.cell_px),
+            panel.dark,
+            guard_px,
+            (flip_y, flip_x),
         )
 
     def grey_table(self, role: str) -> GreyTable:

@@ -21,13 +21,16 @@ class Product:
         self.weights, self.inputs = _split(weights, parts), _split(inputs, parts)
         self.shape = (len(inputs), len(weights), parts)
         self.measured = np.zeros(math.prod(self.shape))
+        self._last: tuple[slice, Block] | None = None
 
     def __len__(self) -> int:
         return len(self.measured)
 
     def block(self, rows: slice) -> Block:
-        pattern, neuron, part = np.unravel_index(np.arange(rows.start, rows.stop), self.shape)
-        return Block(self.weights[neuron, part], self.inputs[pattern, part])
+        if not self._last or self._last[0] != rows:
+            pattern, neuron, part = np.unravel_index(np.arange(rows.start, rows.stop), self.shape)
+            self._last = rows, Block(self.weights[neuron, part], self.inputs[pattern, part])
+        return self._last[1]
 
     def totals(self) -> Floats:
         """(B, J). Partial sums are added here, by the host."""

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
@@ -46,28 +47,36 @@ class Run:
         self.folder, self.record, self.trainer, self.watchers = folder, record, trainer, watchers
         self.stop = threading.Event()
         """Set it to stop at the next safe point."""
+        self._writer = ThreadPoolExecutor(1, "labctl checkpoint")
+        self._writing: Future[None] | None = None
 
     def checkpoint(self) -> None:
+        """The state is taken now, and written while the next frames go on."""
+        self.await_checkpoint()
         arrays = under("trainer", self.trainer.state()) | under("bench", self.trainer.bench.state())
-        write_arrays(
-            self.folder.checkpoint_file, arrays | {"metrics_bytes": self.folder.metrics_file.stat().st_size}
-        )
+        arrays["metrics_bytes"] = self.folder.metrics_file.stat().st_size
+        self._writing = self._writer.submit(write_arrays, self.folder.checkpoint_file, arrays)
+
+    def await_checkpoint(self) -> None:
+        if self._writing:
+            self._writing.result()
 
     def to_the_end(self) -> dict[str, Any]:
         """A fault leaves the last checkpoint as it is: what came after it may rest on a bad frame."""
         due = time.monotonic()
-        with stop_on_ctrl_c(self.stop):
-            while not self.trainer.tally.finished:
-                if self.stop.is_set() or time.monotonic() >= due:
+        with stop_on_ctrl_c(self.stop), self._writer:
+            while not (self.trainer.tally.finished or self.stop.is_set()):
+                if time.monotonic() >= due:
                     self.checkpoint()
                     due = time.monotonic() + CHECKPOINT_S
-                if self.stop.is_set():
-                    raise Stopped(f"stopped after {self.trainer.tally.frames} frames, with the bench safe")
                 if row := self.trainer.advance():
                     self.folder.append_metrics(row)
                 for watcher in self.watchers:
                     watcher.moved(self)
             self.checkpoint()
+            self.await_checkpoint()
+            if not self.trainer.tally.finished:
+                raise Stopped(f"stopped after {self.trainer.tally.frames} frames, with the bench safe")
             return self._conclude()
 
     def _conclude(self) -> dict[str, Any]:

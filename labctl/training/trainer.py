@@ -258,7 +258,7 @@ class Trainer:
         parts = {
             "learner": self.learner.state(),
             "kept": pack_network(self.network),
-            "predictions": self.predictions,
+            "predictions": {name: labels.copy() for name, labels in self.predictions.items()},
             "latest": pack_job(self.latest) if self.latest else {},
             **{f"job{index}": pack_job(job) for index, job in enumerate(self.engine.in_flight)},
         }

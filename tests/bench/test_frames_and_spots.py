@@ -51,8 +51,8 @@ def test_inputs_get_equal_shares_of_live_cells(inputs, dead):
 @given(seeds, st.booleans(), st.booleans())
 def test_cells_are_drawn_where_they_belong(seed, flip_y, flip_x):
     greys = np.random.default_rng(seed).integers(1, 256, (3, 6), dtype=np.uint8)
-    layout = Layout((30, 40), np.array([[1, 2], [15, 20], [25, 0]]), (2, 3), 4, 1, (flip_y, flip_x))
-    frame = layout.draw(greys, 0)
+    layout = Layout((30, 40), np.array([[1, 2], [15, 20], [25, 0]]), (2, 3), 4, 0, 1, (flip_y, flip_x))
+    frame = layout.draw(greys)
     expected = np.kron(greys[1].reshape(2, 3), np.pad(np.ones((2, 2)), 1))
     assert np.array_equal(frame[15:23, 20:32], expected[:: -1 if flip_y else 1, :: -1 if flip_x else 1])
     assert layout.on_panel.tolist() == [True, True, False]

@@ -66,7 +66,7 @@ def fit(raw: Raw, known: StageCalibration) -> Cells:
     evenness = gains[:, live].min(axis=1) / np.median(gains[:, live], axis=1)
     usable = (evenness > 0.5 * np.median(evenness)) & (np.abs(np.log(total / np.median(total))) < np.log(3))
     for role in design.panel_roles:
-        usable &= known.layout(role).on_panel
+        usable &= known.layout(role).on_panel.reshape(len(usable), -1).all(axis=1)
     if usable.sum() <= design.reference_count:
         raise DeviceFault(
             f"only {usable.sum()} lenslets are usable: check the focus and the alignment with `labctl align`"

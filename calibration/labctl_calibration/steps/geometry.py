@@ -9,7 +9,6 @@ import math
 import numpy as np
 
 from labctl_calibration.desk import Desk
-from labctl_calibration.layout import tile_size_px
 from labctl_calibration.probes import light_probe
 from labctl_calibration.results import Geometry, Raw, StageCalibration
 from labctl_drivers.arrays import Flags, Floats, Ints
@@ -80,9 +79,7 @@ def fit(raw: Raw, known: StageCalibration) -> Geometry:
             f"{design.probe_role} sees {columns}×{rows} lenslets, "
             f"but the bench file says {design.columns}×{design.rows}"
         )
-    tile_px = np.array(
-        [tile_size_px(cells, design.cell_px) for cells in (design.cell_rows, design.cell_columns)]
-    )
+    tile_px = design.cell_px * np.array([design.cell_rows, design.cell_columns])
     affines, corners_px, mirrored = {}, {}, {}
     rounding_px = np.zeros(2)
     for role in design.panel_roles:
