@@ -83,7 +83,8 @@ class WindowPanel(Panel[WindowSettings]):
             pygame.display.quit()
 
     def _show(self, frame: Frame) -> None:
-        np.copyto(pygame.surfarray.pixels2d(self._canvas).T, frame)
+        self._canvas = pygame.image.frombuffer(np.ascontiguousarray(frame).data, self.shape[::-1], "P")
+        self._canvas.set_palette(GREYS)
         self._draw()
 
     def poll(self) -> None:
