@@ -248,9 +248,9 @@ class Rig:
             except PanelLost as loss:
                 self._pause(loss)
             left_s = self.ready_at_s - self.clock.now()
-            if left_s <= 1e-9:
-                return
             self.clock.sleep(min(left_s, step_s))
+            if left_s <= step_s:
+                return
 
     def _poll(self) -> None:
         for panel in self._panels:
