@@ -196,5 +196,6 @@ def test_on_real_drivers_it_ends_safe(screen, emulated, start_labctl, eventually
     eventually(lambda: emulated.switches() == {True} or program.poll() is not None)
     assert program.poll() is None, program.stderr.read()
     program.send_signal(signal.SIGTERM)
-    assert "Traceback" not in program.communicate(timeout=60)[1]
-    assert emulated.switches() == {False}
+    messages = program.communicate(timeout=60)[1]
+    assert emulated.switches() == {False}, messages
+    assert "Traceback" not in messages, messages
