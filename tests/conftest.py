@@ -10,6 +10,9 @@ from hypothesis import settings
 from labctl.benchfile import merge
 from labctl.cli import main
 
+# Test processes run side by side, and each starts others.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

@@ -33,7 +33,10 @@ class Lenslets(Table):
         pitch_px = table.get("pitch_px") if isinstance(table, dict) else None
         if not (isinstance(pitch_px, int | float) and 0 < pitch_px <= MAX_PANEL_SIDE_PX):
             return table
-        return {"cell_px": max(int((pitch_px - 2) // DEFAULT_CELLS_ACROSS), SMALLEST_DEFAULT_CELL_PX), **table}
+        return {
+            "cell_px": max(int((pitch_px - 2) // DEFAULT_CELLS_ACROSS), SMALLEST_DEFAULT_CELL_PX),
+            **table,
+        }
 
     @property
     def count(self) -> int:

@@ -84,7 +84,7 @@ class Method:
             "products": where[self.optical_sums and not self.one_panel],
             "sums": where[self.optical_sums],
             "subtraction": where[self.valve or self.encoding == "signed"],
-            "thresholds": "square law optical, tanh host" if self.encoding == "signed" else where[self.valve],
+            "thresholds": where[self.valve],
             "between_layers": where[self.cascade],
         }
         if any(self.parts(inputs) > 1 for inputs in sizes[:-1]):

@@ -41,7 +41,7 @@ def train(
         str, Option(metavar="WHERE", help="Get local-dither's W₂z on the host, or optical.")
     ] = "host",
     neuron: Annotated[
-        str | None, Option(metavar="KIND", help="On ideal: sigmoid, tanh or square-law.")
+        str | None, Option(metavar="KIND", help="sigmoid; if ideal or coherent, also tanh or square-law.")
     ] = None,
     alpha: Annotated[float | None, Option(help="α of square-law neurons.")] = None,
     bias: Annotated[float | None, Option(help="b of square-law neurons.")] = None,

@@ -40,7 +40,7 @@ def align_page(hub: Hub) -> Callable[[], None]:
         choice.on_value_change(lambda event: choose(name, event.value))
 
     with ui.row().classes("w-full items-center"):
-        heading(f"Aligning {aligner.bench.file.name}", aligner.bench.file.simulated)
+        heading(f"Aligning {aligner.bench.file.name}", aligner.bench.file.stand_in)
         status = ui.label().classes("faint").props("data-part=status")
     with ui.row().classes("w-full items-start gap-3"):
         with box().classes("w-80 flex flex-col gap-1"):

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from labctl.bench.engine import Job
 from labctl.learning.network import weighted_sums
-from labctl.runs.folder import METRICS, RunFolder, read_arrays
+from labctl.runs.folder import RunFolder, read_arrays
+from labctl.runs.metrics import METRICS
 from labctl.training.packing import unpack_job, within
 from labctl_drivers.arrays import Floats
 from labctl_drivers.errors import Refusal

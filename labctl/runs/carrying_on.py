@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from labctl.bench import Bench, archive
+from labctl.learning.neurons import ValveCurve
 from labctl.runs.folder import RunFolder, read_arrays
+from labctl.runs.metrics import MetricsTable
 from labctl.runs.problem import Problem
 from labctl.runs.running import Run, logging_to
 from labctl.runs.watching import Watcher
@@ -33,7 +35,7 @@ def _resumable(folder: RunFolder, record: dict[str, Any]) -> Iterator[None]:
             if isinstance(error, BenchMoved):
                 note(record, str(error))
                 folder.write_record(record | {"bench_moved": True})
-            error.addnote(f"Carry on with: labctl resume {folder.path}")
+            error.add_note(f"Carry on with: labctl resume {folder.path}")
             raise
 
 
@@ -75,9 +77,12 @@ def carry_on(
                 trainer.tally.frames += bench.frames - frames
             else:
                 trainer.begin()
-            folder.cut_metrics(int(state["metrics_bytes"]) if state else 0)
+            if isinstance(curve := trainer.engine.neuron, ValveCurve):
+                record["valve_curve"] = {"sums": curve.sums.tolist(), "outputs": curve.outputs.tolist()}
             folder.write_record(record)
-            return {**Run(folder, record, trainer, watchers).to_the_end(), "run_dir": str(folder.path)}
+            with MetricsTable(folder.metrics_file, int(state["metrics_bytes"]) if state else 0) as metrics:
+                result = Run(folder, record, trainer, metrics, watchers).to_the_end()
+    return {**result, "run_dir": str(folder.path)}
 
 
 def _setup(bench: Bench, record: dict[str, Any], problem: Problem) -> Setup:

@@ -1,6 +1,5 @@
 """The files of a run."""
 
-import csv
 import json
 import re
 import shutil
@@ -23,20 +22,6 @@ from labctl_drivers.errors import Refusal
 from labctl_drivers.files import replacing
 
 FORMAT = 1
-METRICS = (
-    "step",
-    "epoch",
-    "frames",
-    "bench_seconds",
-    "train_loss",
-    "train_error_percent",
-    "validation_error_percent",
-    "write_gain",
-    "read_gain",
-    "valve_gain",
-    "undelivered",
-    "retries",
-)
 
 
 class RunFolder:
@@ -125,17 +110,6 @@ class RunFolder:
     def calibration(self, record: Mapping[str, Any]) -> Path | None:
         """The one in use."""
         return self.path / record["calibrations"][-1]["file"] if record["calibrations"] else None
-
-    def cut_metrics(self, size: int) -> None:
-        """Drop the rows that came after a checkpoint. With 0, start the table."""
-        with self.metrics_file.open("a", newline="", encoding="utf-8") as file:
-            size = file.truncate(min(size, file.tell()))
-            if not size:
-                csv.writer(file).writerow(METRICS)
-
-    def append_metrics(self, row: Mapping[str, float]) -> None:
-        with self.metrics_file.open("a", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerow(f"{row[name]:.9g}" if name in row else "" for name in METRICS)
 
     def write_weights(self, network: Network) -> None:
         from scipy.io import savemat

@@ -14,6 +14,7 @@ import numpy as np
 from labctl.bench.method import topology
 from labctl.learning.network import weighted_sums
 from labctl.runs.folder import RunFolder, write_arrays
+from labctl.runs.metrics import MetricsTable
 from labctl.runs.stopping import Stopped, stop_on_ctrl_c
 from labctl.runs.watching import Watcher
 from labctl.training import Trainer
@@ -42,9 +43,15 @@ def logging_to(folder: RunFolder) -> Iterator[None]:
 
 class Run:
     def __init__(
-        self, folder: RunFolder, record: dict[str, Any], trainer: Trainer, watchers: Sequence[Watcher]
+        self,
+        folder: RunFolder,
+        record: dict[str, Any],
+        trainer: Trainer,
+        metrics: MetricsTable,
+        watchers: Sequence[Watcher],
     ) -> None:
         self.folder, self.record, self.trainer, self.watchers = folder, record, trainer, watchers
+        self.metrics = metrics
         self.stop = threading.Event()
         """Set it to stop at the next safe point."""
         self._writer = ThreadPoolExecutor(1, "labctl checkpoint")
@@ -54,8 +61,12 @@ class Run:
         """The state is taken now, and written while the next frames go on."""
         self.await_checkpoint()
         arrays = under("trainer", self.trainer.state()) | under("bench", self.trainer.bench.state())
-        arrays["metrics_bytes"] = self.folder.metrics_file.stat().st_size
-        self._writing = self._writer.submit(write_arrays, self.folder.checkpoint_file, arrays)
+        arrays["metrics_bytes"] = self.metrics.size
+        self._writing = self._writer.submit(self._write, arrays)
+
+    def _write(self, arrays: dict[str, Any]) -> None:
+        self.metrics.sync()  # so that a power cut cannot leave a checkpoint ahead of the table
+        write_arrays(self.folder.checkpoint_file, arrays)
 
     def await_checkpoint(self) -> None:
         if self._writing:
@@ -70,7 +81,7 @@ class Run:
                     self.checkpoint()
                     due = time.monotonic() + CHECKPOINT_S
                 if row := self.trainer.advance():
-                    self.folder.append_metrics(row)
+                    self.metrics.append(row)
                 for watcher in self.watchers:
                     watcher.moved(self)
             self.checkpoint()

@@ -9,7 +9,7 @@ from typing import Any
 from labctl.bench import Bench
 from labctl.bench.method import Method, layer_shapes, topology
 from labctl.learning.defaults import Plan, plan, square_law_for
-from labctl.learning.neurons import Neuron, SquareLaw, Tanh
+from labctl.learning.neurons import Neuron, ShiftedSigmoid, SquareLaw, Tanh
 from labctl.training.settings import TrainSettings
 from labctl_drivers.errors import Refusal
 
@@ -25,8 +25,8 @@ class Setup:
     rows: Mapping[str, int]
     """In the train, validation and test splits."""
     method: Method
-    neuron: Neuron | None
-    """What the host thresholds with, if not the default."""
+    neuron: Neuron
+    """What the host thresholds with, where no valve does."""
     plan: Plan
     batch_size: int
     check_frames: int
@@ -109,7 +109,7 @@ class Setup:
         return {
             "network": topology(self.sizes),
             "encoding": self.method.encoding,
-            "neuron": "square-law" if square_law else "tanh" if neuron else "sigmoid",
+            "neuron": "square-law" if square_law else "tanh" if neuron.signed else "sigmoid",
             "alpha": square_law and square_law.alpha,
             "bias": square_law and square_law.bias,
             "batch_size": self.batch_size,
@@ -120,6 +120,8 @@ class Setup:
 
     def optical_steps(self) -> dict[str, str]:
         steps = self.method.steps(self.sizes)
+        if isinstance(self.neuron, SquareLaw):
+            steps["thresholds"] = "square law optical, tanh host"
         if self.settings.rule == "local-dither":
             steps["dither_sums"] = self.settings.dither_sums
         return dict.fromkeys(steps, "exact") if self.exact else steps
@@ -153,16 +155,13 @@ def prepare(bench: Bench, settings: TrainSettings, sizes: tuple[int, ...], rows:
     return setup
 
 
-def host_neuron(bench: Bench, settings: TrainSettings) -> Neuron | None:
-    natural = "square-law" if bench.designs[0].coherent else "sigmoid"
-    chosen = settings.neuron or natural
-    if chosen != natural and not bench.file.ideal:
-        raise Refusal(
-            f"this bench cannot have {chosen} neurons: square-law needs a coherent bench, and ideal takes any"
-        )
+def host_neuron(bench: Bench, settings: TrainSettings) -> Neuron:
+    chosen = settings.neuron or ("square-law" if bench.designs[0].coherent else "sigmoid")
+    if chosen != "sigmoid" and not (bench.file.ideal or bench.designs[0].coherent):
+        raise Refusal(f"{chosen} neurons have signed outputs, which need a coherent bench or the ideal one")
     if chosen == "square-law":
         default = square_law_for(settings.rule)
         return SquareLaw(settings.alpha or default.alpha, settings.bias or default.bias)
     if settings.alpha or settings.bias:
         raise Refusal("alpha and bias belong to square-law neurons")
-    return Tanh() if chosen == "tanh" else None
+    return Tanh() if chosen == "tanh" else ShiftedSigmoid()

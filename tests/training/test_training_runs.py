@@ -59,6 +59,7 @@ def test_the_main_command_on_the_reference_bench(run_labctl, tmp_path):
         ({}, {"rule": "local-dither", "dither_sums": "optical"}, {"dither_sums": "optical"}),
         ({}, {"hidden": (6, 5), "minimum": "global"}, {}),
         ({"base": "sim-harsh"}, {}, {}),
+        ({"base": "sim-coherent", "lenslets": {"cell_px": 6}}, {"neuron": "tanh"}, {"thresholds": "host"}),
         ({"base": "sim-coherent", "lenslets": {"cell_px": 6}}, {}, {"subtraction": "optical"}),
         (
             {"base": "sim-cascade", "lenslets": {"copy_pitch_px": 2.0}},
@@ -196,3 +197,14 @@ def test_a_run_from_ideal_is_carried_to_a_bench_tuned_there_and_predicts(
     for run, bench in (("tuned", []), ("tuned", ["--bench", "ideal"]), ("first", ["--bench", tiny_bench()])):
         _, predicted, _ = run_labctl("predict", tmp_path / run, tmp_path / "new.csv", "--json", *bench)
         assert np.mean(predicted["labels"] == table.grape) >= 0.9
+
+
+def test_predictions_follow_the_curve_that_a_run_learnt_with(tiny_bench, tmp_path, wine_csv, caplog):
+    concave = {"x": [0, 1, 2, 4, 8, 16], "y": [[0.3, 0.55, 0.7, 0.85, 0.96, 1]]}
+    bench = tiny_bench(simulation={"valve": {"curve": concave}})
+    labctl.train(wine_csv, bench, out=tmp_path, label="grape", epochs=4)
+    own, exact = (np.array(labctl.predict(tmp_path, wine_csv, other)) for other in (None, "ideal"))
+    assert np.mean(own == exact) > 0.97
+    assert "fine-tune" not in caplog.text
+    labctl.predict(tmp_path, wine_csv, tiny_bench())
+    assert "fine-tune" in caplog.text
