@@ -62,8 +62,6 @@ def twin_document(calibration: Calibration) -> dict[str, Any]:
                 "drive_vrms": known.valve.drive_vrms,
                 "drive_hz": known.valve.drive_hz,
             }
-        else:  # a valve that labctl does not drive
-            devices[known.design.roles.valve] = {"driver": "sim", "drive_vrms": 5.0, "max_vrms": 5.0}
     return {
         "format": source["format"],
         "name": f"{source['name']} twin",

@@ -16,6 +16,7 @@ FAN_IN = 16
 WIDE_FAN_IN = 196
 PATTERNS = 4
 SUM_DEVIATION = 2.0
+DIM_SOURCE = "The write source had too little light to turn the valve on: it needs more power"
 ADVICE = "Check focus and alignment with `labctl align`, the panels' contrast, and that the light is steady"
 
 
@@ -97,7 +98,7 @@ def _errors(bench: Bench) -> dict[str, Any]:
         figures["wide_valve_error_percent"] = valve_error(bench, wide, "optical", rng)
     if method.cascade:
         figures["second_stage_valve_error_percent"] = second_stage_error(bench, rng)
-    return figures
+    return figures | {"undelivered": bench.health()["undelivered"]}
 
 
 def judge(figures: dict[str, Any], tolerances: Tolerances) -> None:
@@ -115,5 +116,5 @@ def judge(figures: dict[str, Any], tolerances: Tolerances) -> None:
             raise DeviceFault(
                 f"the {label} on fresh patterns is {error:.2g}%, "
                 f"above the {limit:g}% that the bench file allows. "
-                f"{ADVICE}"
+                f"{DIM_SOURCE if figures['undelivered'] else ADVICE}"
             )

@@ -195,6 +195,8 @@ class World:
         if duration_s > 1e-9:
             for stage in self.stages:
                 drive = self.controls.drives.get(stage.roles.valve, (0.0, 0.0))
+                if stage.roles.valve not in self.devices:  # something else drives it
+                    drive = self.physics.valve.best_vrms, self.physics.valve.best_hz
                 stage.advance(duration_s, self._sources_mw(stage), drive)
             self.controls.time_s = time_s
 

@@ -84,6 +84,7 @@ def test_a_calibration_that_fails_its_check_never_replaces_a_good_one(tiny_bench
         ({"simulation": {"faults": {"swapped_cameras": True}}}, "cameras are swapped"),
         ({"simulation": {"faults": {"dead_valve": True}}}, "valve is dead"),
         ({"simulation": {"sources": {"coherence": 0.5}}}, "partly coherent"),
+        ({"devices": {"write_source": {"max_mw": 0.7}}}, "too little light"),
         ({"simulation": {"cameras": {"gamma": 2.2}}}, "not linear"),
         ({"devices": {"valve_camera": {"exposure_s": 0.05}}}, "valve_camera is saturated.*filter of OD 1"),
         ({"simulation": {"panels": {"ripple": 0.05}, "cameras": {"fill_s": 1e-4}}}, "filter of OD"),

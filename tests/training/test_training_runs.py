@@ -13,6 +13,10 @@ MEDIUM = {
     "devices": {role: {"width": 344, "height": 240} for role in ("input_panel", "weight_panel")},
     "simulation": {"cameras": {"width": 320, "height": 240}},
 }
+ALWAYS_ON = {
+    "without": ["write_source", "write_shutter", "read_source", "read_shutter", "valve"],
+    "simulation": {"sources": {"sum_per_mw": 500}},
+}
 INVERTING_VALVE = {"x": [0, 1, 2, 3, 4, 6, 12], "y": [[1, 0.92, 0.7, 0.45, 0.25, 0.1, 0.05]]}
 
 
@@ -58,6 +62,7 @@ def test_the_main_command_on_the_reference_bench(run_labctl, tmp_path):
         ({}, {"encoding": "differential"}, {"subtraction": "host"}),
         ({}, {"rule": "local-dither", "dither_sums": "optical"}, {"dither_sums": "optical"}),
         ({}, {"hidden": (6, 5), "minimum": "global"}, {}),
+        (ALWAYS_ON, {}, {}),
         ({"base": "sim-harsh"}, {}, {}),
         ({"base": "sim-coherent", "lenslets": {"cell_px": 6}}, {"neuron": "tanh"}, {"thresholds": "host"}),
         ({"base": "sim-coherent", "lenslets": {"cell_px": 6}}, {}, {"subtraction": "optical"}),

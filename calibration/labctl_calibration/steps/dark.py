@@ -1,5 +1,6 @@
 """Dark frames: black level, read noise and hot pixels. Also whether each camera sees its own beam."""
 
+import cv2
 import numpy as np
 
 from labctl_calibration.desk import Desk
@@ -28,6 +29,11 @@ def measure(desk: Desk) -> Raw:
             raw[f"{role}.{name}"] = images[1:-1].sum(axis=0, dtype=np.uint32)
             raw[f"{role}.{name}_s"] = np.array(frames[0][role].exposure_s)
             raw[f"{role}.full_scale"] = np.array(desk.camera(role).full_scale)
+    for role in roles:
+        if (
+            desk.roles.write_source if role == desk.roles.sum_camera else desk.roles.read_source
+        ) not in desk.rig:
+            raw[f"{role}.short"] = raw[f"{role}.long"] = _without_spots(raw[f"{role}.short"])
     if len(roles) == 2 and desk.roles.read_source in desk.rig:
         desk.light(desk.roles.read_source, True)
         frames = [desk.rig.take(Scene(exposures_s=dict.fromkeys(roles, LONGEST_S))) for _ in range(3)]
@@ -35,6 +41,14 @@ def measure(desk: Desk) -> Raw:
             f"{role}.read_beam": np.median([frame[role].image.mean() for frame in frames]) for role in roles
         }
     return raw
+
+
+def _without_spots(image: np.ndarray) -> np.ndarray:
+    """For a beam that labctl cannot switch off: the level between the spots, and any lone bright pixels."""
+    excess = image - cv2.medianBlur(image.astype(np.float32), 3)
+    level, noise = np.median(image), max(1.48 * float(np.median(np.abs(excess))), 1.0)
+    between_spots = image[image <= level + 4 * noise].mean()
+    return np.where(excess > np.maximum(10 * noise, image - excess - level), image, between_spots)
 
 
 def dark_image(raw: Raw, role: str, name: str) -> np.ndarray:
