@@ -13,6 +13,8 @@ import tempfile
 
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # one thread each, for us and for the peers
     os.environ.setdefault(variable, "1")
+# Start-up is timed as users have it, with compiled modules.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def main() -> None:

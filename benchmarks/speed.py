@@ -99,7 +99,7 @@ def simulator():
             stage.plan_valve(blocks, np.full(rows, 4.0), rng.uniform(0, 8, rows)),
         ]
         scenes = itertools.cycle(shot.scene for shot in shots)
-        result = race(lambda: bench.rig.take(next(scenes)), theirs, least_s=0.2)
+        result = race(lambda: bench.rig.take(next(scenes)), theirs, rounds=60, least_s=0.2)
     return {"sim_vs_slmsuite": result["ratio"], "sim": result}
 
 

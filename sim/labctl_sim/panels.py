@@ -25,7 +25,8 @@ class Band:
     aperture: Floats
     """(sources down, rows): how much of each pixel row is gathered."""
     light: Floats
-    """What each pixel passes once it has settled."""
+    """What each pixel passes once it has settled: the first rows of `memory`."""
+    memory: Floats
     input_rows: slice = field(init=False)
     """The rows of the input panel whose light can reach the band."""
     to_input: Floats = field(init=False)
@@ -77,10 +78,12 @@ class PanelOptics:
         down = self._apertures(0, height, copied)
         self.across = self._apertures(1, width, copied).reshape(-1, width).T.copy()
         self.bands = []
+        self._spare: Floats = np.zeros((math.ceil(lenslets.pitch_px) + 1, width), np.float32)
         for aperture in down:
             lit = np.flatnonzero(aperture.any(axis=0))
             rows = slice(int(lit[0]), int(lit[-1]) + 1)
-            self.bands.append(Band(rows, aperture[:, rows], np.zeros((len(lit), width), np.float32)))
+            memory = np.zeros_like(self._spare)
+            self.bands.append(Band(rows, aperture[:, rows], memory[: len(lit)], memory))
         self.steady: Floats = np.zeros((lenslets.count, lenslets.count if copied else 1))
         self._scratch = np.empty((2, max(map(math.prod, shapes.values()))), np.float32)
         self.realign(0.0)
@@ -140,11 +143,12 @@ class PanelOptics:
             image = self._input_image(self.input_role, band) if self.input_role else 1
             light = self._transmission(self.weight_role, band.rows, 1)
             light *= image
-            light *= band.gain
+            light = np.multiply(light, band.gain, out=self._spare[: len(light)])
             lenslets = slice(index * self.lenslets.columns, (index + 1) * self.lenslets.columns)
             self.steady[lenslets] = self._gather(band, light)
             kept[lenslets] = self._gather(band, np.minimum(band.light, light, out=band.light))
-            band.light[...] = light
+            # The band's old memory, which is in the cache now, takes the next band's light.
+            band.light, band.memory, self._spare = light, self._spare, band.memory
         return old - kept, self.steady - kept
 
     def _differs(self, band: Band, role: str, before: Frame) -> bool:

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from labctl_drivers.arrays import Floats
 from labctl_drivers.devices import Image
@@ -72,8 +71,11 @@ class Sensor:
         np.sqrt(noise, out=noise)
         noise *= self.noise[noise_start : noise_start + noise.size].reshape(noise.shape)
         counts += noise
-        windows = sliding_window_view(image, self.spots.shape[1:], writeable=True)
-        windows[self.corners[:, 0], self.corners[:, 1]] = self._digitise(counts)
+        # Each line of a spot is copied as a single item.
+        side, starts = self.spots.shape[1], self.corners @ (self.shape[1], 1)
+        line = np.dtype(f"V{side * image.itemsize}")
+        windows = np.ndarray((starts.max() + 1, side), line, image.data, 0, image.strides[::-1])
+        windows[starts] = self._digitise(counts).view(line)[..., 0]
 
         pixels = image.reshape(-1)
         pixels[self.hot_pixels] = np.minimum(pixels[self.hot_pixels] + self.hot_counts, self.full_scale)
