@@ -52,13 +52,8 @@ class IdleMeter(Watcher):
 
         def timed_present(scene):
             present(scene)
-            self.idle_s += self.held_at - self.fetched_at
+            self.idle_s += rig.ready_at_s - scene.settle_s - self.fetched_at
             self.busy_s += scene.settle_s + max(scene.exposures_s.values())
-
-        def timed_hold(seconds, hold=rig.hold):
-            hold(seconds)
-            if seconds > 0.1:
-                self.held_at = time.perf_counter()
 
         def timed_expose():
             self.idle_s += time.perf_counter() - rig.ready_at_s
@@ -66,7 +61,7 @@ class IdleMeter(Watcher):
             self.frames, self.fetched_at = self.frames + 1, time.perf_counter()
             return pictures
 
-        rig.present, rig.hold, rig._expose = timed_present, timed_hold, timed_expose
+        rig.present, rig._expose = timed_present, timed_expose
         for panel in rig.of_kind(Panel).values():  # the X server is the emulator's too
             panel.show = self.without_the_emulators_time(panel.show)
         for source in rig.of_kind(Source).values():
@@ -75,8 +70,10 @@ class IdleMeter(Watcher):
     def without_the_emulators_time(self, call):
         def timed(*arguments):
             wall_s, ours_s = time.perf_counter(), time.thread_time()
+            rig_is_idle = self.rig.ready_at_s < wall_s
             call(*arguments)
-            self.idle_s -= (time.perf_counter() - wall_s) - (time.thread_time() - ours_s)
+            if rig_is_idle:
+                self.idle_s -= (time.perf_counter() - wall_s) - (time.thread_time() - ours_s)
 
         return timed
 

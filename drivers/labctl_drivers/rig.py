@@ -45,6 +45,7 @@ class Rig:
         self.devices = dict(devices)
         self.clock = clock
         self._panels = list(self.of_kind(Panel).values())
+        self._refresh_s = min((1 / panel.settings.refresh_hz for panel in self._panels), default=0.0)
         self.identities: dict[str, str] = {}
         self.frames = 0
         self.retries = 0
@@ -194,9 +195,13 @@ class Rig:
         changed = [self.set_power(role, power_mw) for role, power_mw in falling.items()]
         for role, frame in frames.items():
             self._show(role, frame)
-        changed += [self.set_power(role, power_mw) for role, power_mw in scene.powers_mw.items()]
+        settle_s = self.declared_settle_s if scene.settle_s is None else scene.settle_s
         if frames or any(changed):
-            self.hold(self.declared_settle_s if scene.settle_s is None else scene.settle_s)
+            self.hold(settle_s)
+        # The panels do nothing for a refresh or more, so that much of a source's exchange costs no time.
+        for role, power_mw in scene.powers_mw.items():
+            if self.set_power(role, power_mw):
+                self.hold(settle_s - bool(frames) * min(self._refresh_s, settle_s / 10))
         self._exposures_s = {}
         for role, exposure_s in scene.exposures_s.items():
             self._command(
@@ -282,12 +287,12 @@ class Rig:
 
 def _is_same(frame: Frame, shown: Frame) -> bool:
     """A few rows nearly always tell a new frame."""
-    return frame is shown or (np.array_equal(frame[::13], shown[::13]) and np.array_equal(frame, shown))
+    return frame is shown or (np.array_equal(frame[::61], shown[::61]) and np.array_equal(frame, shown))
 
 
 def _is_repeat(image: Image, last: Image) -> bool:
     """Noise makes two exposures differ, unless they are flat or clipped."""
     sample = image[::7]
-    if not np.array_equal(sample, last[::7]):
+    if not (np.array_equal(sample[::8], last[::56]) and np.array_equal(sample, last[::7])):
         return False
     return bool(np.mean(sample[:, 1:] != sample[:, :-1]) > 0.25)

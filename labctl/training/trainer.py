@@ -72,7 +72,7 @@ class Trainer:
             initial=initial,
         )
         self.tally = Tally()
-        self.network = self.learner.network
+        self._current = self.network = self.learner.network
         """The weights that are kept: the best so far, and at the end the run's result."""
         self.predictions: dict[str, Ints] = {}
         self.latest: Job | None = None
@@ -176,7 +176,7 @@ class Trainer:
             and not tally.stopped_early
             and self._affordable(more_batches=1)
         ):
-            self.engine.submit(self.learner.network, self._batch(tally.submitted).features)
+            self.engine.submit(self._current, self._batch(tally.submitted).features)
             tally.submitted += 1
         if not in_flight:
             if setup.validations and tally.validated_at != tally.updated and not tally.stopped_early:
@@ -200,7 +200,10 @@ class Trainer:
             dither_sums = self.engine.signed_sums(job.network.weights[-1], dither)
         with np.errstate(all="ignore"):
             self.learner.update(job.network, forward, labels, self.progress, dither, dither_sums)
-            largest = np.max([np.abs(array).max() for array in pack_network(self.learner.network).values()])
+            self._current = self.learner.network
+            largest = np.max(
+                [np.abs(array).max() for array in (*self._current.weights, *self._current.biases)]
+            )
         if not largest < 1e30:
             raise Diverged(
                 f"the weights stopped being finite at step {tally.updated + 1}: use a smaller --step"
@@ -219,7 +222,7 @@ class Trainer:
     def _score(self) -> dict[str, float] | None:
         tally, name = self.tally, str(self.tally.scoring)
         split = self.scored_split(name)
-        network = self.learner.network if name == "validation" else self.network
+        network = self._current if name == "validation" else self.network
         rows = slice(tally.scored, tally.scored + self.setup.scoring_rows)
         if not tally.scored:
             self.predictions[name] = np.zeros(len(split), np.intp)
@@ -250,7 +253,7 @@ class Trainer:
 
     def _start_final_scoring(self) -> None:
         if not self.tally.validations:
-            self.network, self.tally.best_step = self.learner.network, self.tally.updated
+            self.network, self.tally.best_step = self._current, self.tally.updated
         self.tally.scoring = "train"
 
     def state(self) -> Arrays:
@@ -270,6 +273,7 @@ class Trainer:
         self.tally = Tally(**json.loads(str(state["tally"])))
         self.learner.restore(within("learner", state))
         self.learner.step = self.setup.settings.step or self.learner.step  # a resumed run may change it
+        self._current = self.learner.network
         self.network, self.predictions = unpack_network(within("kept", state)), within("predictions", state)
         self.latest = unpack_job(latest) if (latest := within("latest", state)) else None
         for index in range(self.tally.submitted - self.tally.updated):
