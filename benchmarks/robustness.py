@@ -18,7 +18,7 @@ from labctl.benchfile import parse_bench
 from labctl.runs.watching import Watcher
 
 KILLS = 50
-KILLED_RUN_FRAMES = 9000
+KILLED_RUN_FRAMES = 10_000
 MEMORY_FRAMES = 100_000
 SMALL_BENCH = {
     "base": "sim",
@@ -33,8 +33,13 @@ def _start(*arguments):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
 
+def _saved_at(folder):
+    checkpoint = folder / "checkpoint.npz"
+    return checkpoint.stat().st_mtime if checkpoint.exists() else 0.0
+
+
 def kills():
-    """Each kill comes at a random time after the program was started, so some land in its start-up."""
+    """One kill in five comes during start-up, and the others at a random time while the run trains."""
     rng, lost_s, killed = random.Random(0), [0.0], 0
     with labctl.open_bench("sim") as bench:
         bench.calibrate()
@@ -45,17 +50,17 @@ def kills():
         while True:
             started = time.time()
             process = _start("resume", broken) if (broken / "run.json").exists() else _start(*train, broken)
+            while killed % 5 and process.poll() is None and _saved_at(broken) < started:
+                time.sleep(0.02)
             try:
-                output = process.communicate(timeout=rng.uniform(0.5, 5) if killed < KILLS else None)[0]
+                delay_s = rng.uniform(0, 4 if killed % 5 else 1.5)
+                output = process.communicate(timeout=delay_s if killed < KILLS else None)[0]
                 break
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.communicate()
             killed += 1
-            checkpoint = broken / "checkpoint.npz"
-            lost_s.append(
-                time.time() - max(started, checkpoint.stat().st_mtime if checkpoint.exists() else 0)
-            )
+            lost_s.append(time.time() - max(started, _saved_at(broken)))
         digests = [json.loads(text)["weights_sha256"] for text in (output, unbroken.communicate()[0])]
         tables = [pd.read_csv(folder / "metrics.csv") for folder in (broken, whole)]
     return {
