@@ -1,6 +1,7 @@
 import functools
 import json
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,11 @@ from labctl.cli import main
 
 # Test processes run side by side, and each starts others.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# A shell's background job ignores these signals, and so would each program that a test starts and signals.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGHUP"):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
