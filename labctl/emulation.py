@@ -12,7 +12,7 @@ import tomli_w
 from labctl.benchfile import BenchFile
 from labctl_drivers.clock import VirtualClock, WallClock
 from labctl_drivers.errors import Refusal
-from labctl_drivers.files import replacing
+from labctl_drivers.files import replace_text
 from labctl_sim.emulators.bench import CAMERAS, VALVES, Models, emulated_bench
 
 HEADING = (
@@ -44,7 +44,7 @@ def emulating(
 
     def write_state(state: dict[str, Any]) -> None:
         if state_path:
-            _write(state_path, json.dumps({"written_by": "labctl emulate", **state}) + "\n")
+            replace_text(state_path, json.dumps({"written_by": "labctl emulate", **state}) + "\n")
 
     with emulated_bench(
         source.build_world(VirtualClock() if fast else WallClock()), models, write_state
@@ -56,7 +56,7 @@ def emulating(
             "emulated": True,
             "devices": tables,
         }
-        _write(bench_path, HEADING + tomli_w.dumps(document))
+        replace_text(bench_path, HEADING + tomli_w.dumps(document))
         yield document
 
 
@@ -67,8 +67,3 @@ def _clear(path: Path, heading: str) -> None:
             if not path.is_file() or file.read(len(heading)) not in ("", heading):
                 raise Refusal(f"{path} exists, and `labctl emulate` did not write it: choose another name")
         path.unlink()
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")

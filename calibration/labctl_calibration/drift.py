@@ -7,6 +7,7 @@ from labctl_calibration.shooting import BenchMoved, measure_sums, measure_valve
 from labctl_calibration.stage import Stage
 from labctl_calibration.tolerances import Tolerances
 from labctl_calibration.valve_curves import THRESHOLD_SUM
+from labctl_drivers.arrays import rms
 
 FAN_IN = 16
 WORTH_REPAIR = 0.012
@@ -35,7 +36,7 @@ def _product_error(stage: Stage) -> float:
     if stage.design.copied:
         inputs[:] = 1
     exact = (weights * inputs).sum(axis=1)
-    return float(np.sqrt(np.mean((measure_sums(stage, Block(weights, inputs)) - exact) ** 2)) / exact.max())
+    return rms(measure_sums(stage, Block(weights, inputs)) - exact) / float(exact.max())
 
 
 def _check_sums(stage: Stage, tolerances: Tolerances) -> None:
@@ -72,7 +73,7 @@ def _check_valve(stage: Stage, tolerances: Tolerances) -> None:
         )
         if abs(ratio - 1) > WORTH_REPAIR + curves.hysteresis:
             drift.valve_gain *= float(np.clip(ratio, 0.5, 2))
-        error = float(np.sqrt(np.mean((outputs - expected) ** 2)) / np.ptp(curves.nominal))
+        error = rms(outputs - expected) / float(np.ptp(curves.nominal))
         if 100 * error <= tolerances.max_valve_error_percent and 0.5 < drift.valve_gain < 2:
             return
     raise BenchMoved(f"its valve error is {error:.1%}")

@@ -12,7 +12,7 @@ import numpy as np
 from labctl_calibration.design import Design
 from labctl_calibration.results import StageCalibration
 from labctl_drivers.errors import Refusal
-from labctl_drivers.files import replacing
+from labctl_drivers.files import check_format, replacing
 
 FORMAT = 1
 KIND = "labctl calibration"
@@ -61,10 +61,7 @@ def _opened(path: Path) -> Iterator[Any]:
         with h5py.File(path, "r") as file:
             if file.attrs["kind"] != KIND:
                 raise KeyError("kind")
-            if (version := int(file.attrs["format"])) > FORMAT:
-                raise Refusal(
-                    f"{path} has format {version}, and this labctl reads up to {FORMAT}: update labctl"
-                )
+            check_format(path, int(file.attrs["format"]), FORMAT)
             yield file
     except Refusal:
         raise

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from labctl_calibration.results import ValveCurves
-from labctl_drivers.arrays import Flags, Floats
+from labctl_drivers.arrays import Flags, Floats, rms
 from labctl_drivers.errors import DeviceFault
 
 # The unit of s is chosen so that any valve passes this share of its span where the shifted sigmoid does.
@@ -86,5 +86,5 @@ def fit_curves(light: Floats, up: Floats, down: Floats, candidates: Flags) -> Va
         offset=first - gain * dark,
         usable=usable,
         hysteresis=hysteresis_of(up[:, usable], down[:, usable]),
-        residual_rms=float(np.sqrt(np.mean(residuals[usable] ** 2))),
+        residual_rms=rms(residuals[usable]),
     )

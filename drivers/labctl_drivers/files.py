@@ -1,10 +1,12 @@
-"""Writing a file so that a crash leaves either the old one or the new."""
+"""Stored files: written so that a crash leaves the old one or the new, and read only in known formats."""
 
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from labctl_drivers.errors import Refusal
 
 REPLACE_ATTEMPTS = 20
 
@@ -28,3 +30,13 @@ def replacing(path: Path) -> Iterator[Path]:
                 time.sleep(0.05)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def replace_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def check_format(source: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise Refusal(f"{source} has format {version}, and this labctl reads up to {newest}: update labctl")

@@ -10,6 +10,7 @@ from labctl.learning.network import Network, weighted_sums
 from labctl_calibration.shooting import BenchMoved
 from labctl_calibration.tolerances import Tolerances
 from labctl_calibration.valve_curves import THRESHOLD_SUM
+from labctl_drivers.arrays import rms
 from labctl_drivers.errors import DeviceFault
 
 FAN_IN = 16
@@ -18,10 +19,6 @@ PATTERNS = 4
 SUM_DEVIATION = 2.0
 DIM_SOURCE = "The write source had too little light to turn the valve on: it needs more power"
 ADVICE = "Check focus and alignment with `labctl align`, the panels' contrast, and that the light is steady"
-
-
-def _rms(values: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(values**2)))
 
 
 def product_errors(
@@ -33,7 +30,7 @@ def product_errors(
     exact = inputs @ weights.T
     first, second = bench.multiply(weights, inputs), bench.multiply(weights, inputs)
     largest = float(np.abs(exact).max())
-    return 100 * _rms(first - exact) / largest, 100 * _rms(first - second) / 2**0.5 / largest
+    return 100 * rms(first - exact) / largest, 100 * rms(first - second) / 2**0.5 / largest
 
 
 def _random_layer(neurons: int, fan_in: int, patterns: int, rng: np.random.Generator) -> Layer:
@@ -49,7 +46,7 @@ def valve_error(
         engine = bench.engine(bench.method(sums=sums, folded=True))
         layer = _random_layer(engine.method.slots, fan_in, patterns, rng)
         expected = engine.neuron(weighted_sums(layer.weights, layer.biases, layer.inputs))
-        return 100 * _rms(engine.layers([layer])[0][1] - expected) / engine.neuron.span
+        return 100 * rms(engine.layers([layer])[0][1] - expected) / engine.neuron.span
 
 
 def second_stage_error(bench: Bench, rng: np.random.Generator) -> float:
@@ -63,7 +60,7 @@ def second_stage_error(bench: Bench, rng: np.random.Generator) -> float:
             Network((first.weights, second.weights), (first.biases, second.biases)), first.inputs
         )
     expected = engine.neuron(weighted_sums(second.weights, second.biases, forward.activations[1]))
-    return 100 * _rms(forward.outputs - expected) / engine.neuron.span
+    return 100 * rms(forward.outputs - expected) / engine.neuron.span
 
 
 def measure(bench: Bench) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from labctl.benchfile.keys import unknown_key, validate
 from labctl.benchfile.model import SIMULATED_DRIVER, BenchFile, DeviceEntry
 from labctl_calibration.tolerances import Tolerances
 from labctl_drivers.errors import Refusal
+from labctl_drivers.files import check_format
 from labctl_drivers.registry import driver_class
 from labctl_drivers.roles import FIRST_STAGE, ROLES, SECOND_STAGE, SHUTTER_OF
 from labctl_drivers.settings import Lenslets, SourceSettings, Table
@@ -95,8 +96,8 @@ def parse_bench(document: Mapping[str, Any], folder: Path | None = None, source:
     """Validate a bench file that is already a dict. Every problem is reported at once."""
     source, folder = source or str(document.get("name", "the bench file")), folder or Path.cwd()
     version = document.get("format", FORMAT)
-    if isinstance(version, int) and version > FORMAT:
-        raise Refusal(f"{source} has format {version}, and this labctl reads up to {FORMAT}: update labctl")
+    if isinstance(version, int):
+        check_format(source, version, FORMAT)
     resolved = {"format": FORMAT, **_with_base(document)}
     inline_curves(resolved, folder)
     problems: list[str] = []

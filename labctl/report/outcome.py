@@ -11,11 +11,7 @@ from labctl.learning.neurons import Neuron, ShiftedSigmoid, SquareLaw, Tanh, Val
 from labctl.report.history import Metrics, last_batch, read_metrics, sum_pairs
 from labctl.runs.folder import RunFolder, read_arrays
 from labctl_calibration import store
-from labctl_drivers.arrays import Floats, Ints
-
-
-def rms(values: Floats) -> float:
-    return float(np.sqrt(np.mean(values**2)))
+from labctl_drivers.arrays import Ints, rms
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from labctl.report.document import Plot
 from labctl.report.drawing import GREEN, GREY, label_for, panels
 from labctl.report.history import GAINS, curve, sum_pairs, thinned
-from labctl.report.outcome import Outcome, rms
+from labctl.report.outcome import Outcome
+from labctl_drivers.arrays import rms
 
 MOST_CURVE_POINTS = 120
 MOST_DOTS = 600

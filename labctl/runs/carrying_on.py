@@ -17,6 +17,7 @@ from labctl.runs.watching import Watcher
 from labctl.training import Setup, Trainer, TrainSettings, prepare
 from labctl.training.packing import within
 from labctl_calibration.shooting import BenchMoved
+from labctl_drivers.files import replace_text
 
 log = logging.getLogger("labctl.run")
 
@@ -50,7 +51,7 @@ def carry_on(
 
     with _resumable(folder, record), LiveFeed(folder.path, bench) as feed:
         watchers = [*watchers, feed]
-        folder.write_text(folder.bench_file, bench.file.to_toml())
+        replace_text(folder.bench_file, bench.file.to_toml())
         state = read_arrays(folder.checkpoint_file) if folder.checkpoint_file.exists() else None
         if state:
             newest = archive.newest(archive.folder_for(bench.file, bench.fingerprint))

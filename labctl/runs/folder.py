@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from labctl.learning.network import Network
 from labctl.training.packing import Arrays, pack_network, unpack_network
 from labctl_drivers.errors import Refusal
-from labctl_drivers.files import replacing
+from labctl_drivers.files import check_format, replace_text, replacing
 
 FORMAT = 1
 
@@ -81,7 +81,7 @@ class RunFolder:
             raise Refusal(f"{self.path} is not a run folder: it has no run.json")
         try:
             record: dict[str, Any] = json.loads(self.record_file.read_bytes())
-            _check_format(self.record_file, record["format"])
+            check_format(self.record_file, record["format"], FORMAT)
             if missing := {"settings", "data", "bench", "sizes", "calibrations"} - set(record):
                 raise KeyError(*missing)
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
@@ -89,14 +89,7 @@ class RunFolder:
         return record
 
     def write_record(self, record: Mapping[str, Any]) -> None:
-        self.write_text(
-            self.record_file, json.dumps({"format": FORMAT, **record}, indent=2, ensure_ascii=False)
-        )
-
-    @staticmethod
-    def write_text(path: Path, text: str) -> None:
-        with replacing(path) as partial:
-            partial.write_text(text, encoding="utf-8")
+        replace_text(self.record_file, json.dumps({"format": FORMAT, **record}, indent=2, ensure_ascii=False))
 
     def keep_calibration(self, source: Path, record: dict[str, Any]) -> Path:
         """Copy a calibration into the run. Earlier ones stay."""
@@ -124,11 +117,6 @@ class RunFolder:
         return unpack_network(read_arrays(self.weights_file))
 
 
-def _check_format(path: Path, version: int) -> None:
-    if version > FORMAT:
-        raise Refusal(f"{path} has format {version}, and this labctl reads up to {FORMAT}: update labctl")
-
-
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     with replacing(path) as partial, partial.open("wb") as file:
         np.savez(file, format=FORMAT, **arrays)
@@ -150,5 +138,5 @@ def read_arrays(path: Path) -> Arrays:
         TypeError,
     ) as error:
         raise Refusal(f"{path} is missing, cut short or corrupt ({error})") from error
-    _check_format(path, version)
+    check_format(path, version, FORMAT)
     return arrays

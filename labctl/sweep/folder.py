@@ -17,6 +17,7 @@ from labctl.runs.folder import RunFolder
 from labctl.sweep.grid import Grid
 from labctl.sweep.tasks import Row
 from labctl_drivers.errors import Refusal
+from labctl_drivers.files import replace_text
 
 FORMAT = 1
 
@@ -56,7 +57,7 @@ class SweepFolder:
         with lock:
             self._check_is_ours()  # another labctl may have been quicker
             if not self.record_file.exists():
-                RunFolder.write_text(self.record_file, json.dumps(self._about | self._identity, indent=2))
+                replace_text(self.record_file, json.dumps(self._about | self._identity, indent=2))
             yield
 
     def _check_is_ours(self) -> None:
@@ -82,4 +83,4 @@ class SweepFolder:
         return rows
 
     def write_row(self, number: int, row: Mapping[str, Any]) -> None:
-        RunFolder.write_text(self._points / f"{number:05d}.json", json.dumps(row))
+        replace_text(self._points / f"{number:05d}.json", json.dumps(row))
