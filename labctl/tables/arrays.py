@@ -1,7 +1,9 @@
 """Files of named arrays: numpy's, MATLAB's and HDF5."""
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """A file's arrays by name, without its scalars. The fields of a struct or group are `outer/inner`."""
     import h5py
 
-    with reading(path):
+    with reading(path), warnings.catch_warnings(action="ignore"):  # about MATLAB's objects
         reader = _numpy if path.suffix.lower() in NUMPY_SUFFIXES else _hdf5 if h5py.is_hdf5(path) else _matlab
         found = dict(_flatten(reader(path)))
     if not found:
@@ -49,7 +51,8 @@ def _numpy(path: Path) -> dict[str, Any]:
 def _matlab(path: Path) -> dict[str, Any]:
     from scipy.io import loadmat, whosmat
 
-    check_bytes(path, sum(math.prod(shape) for _, shape, _ in whosmat(path)))
+    with suppress(TypeError):  # whosmat cannot size MATLAB's strings and tables
+        check_bytes(path, sum(math.prod(shape) for _, shape, _ in whosmat(path)))
     return {name: value for name, value in loadmat(path, simplify_cells=True).items() if name[:2] != "__"}
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from labctl.tables.arrays import array_table, describe, is_array_file, read_arrays
 from labctl.tables.files import listing
-from labctl.tables.numerals import parse
 from labctl.tables.reading import read_table
 from labctl.tables.table import Column, DataTable, name_key, name_words
 from labctl_drivers.arrays import Floats
@@ -110,35 +109,17 @@ def _from_table(table: DataTable, x: str | int | None, y: str | int | None) -> C
 def _implied_axis(table: DataTable, outputs: list[Column]) -> tuple[Column, str] | None:
     """An x that is in no column: the time base that an instrument states, or else the row's index."""
     numeric = [column for column in table.columns if len(_levels(column)) or column.is_numeric]
-    start, step = (
-        next(
-            (
-                float(n[0])
-                for key in keys
-                if (n := parse(table.settings.get(key, "x").replace(",", "."), "."))
-            ),
-            0.0,
-        )
-        for keys in (_START_KEYS, _STEP_KEYS)
-    )
-    if step:
-        has_own = any(np.allclose(np.diff(c.parsed.values), step, 0.05, 0) for c in numeric if _is_time(c))
-        if has_own or any(_called([c.header], _INPUT_WORDS) and not _is_sequence(c) for c in numeric):
-            return None
-        name, note = (
-            "time",
-            f"The file has no column for x, but states that it starts at {start:g}, in steps of {step:g}.",
-        )
-    elif len(numeric) == 1 and numeric in (table.columns, outputs):
-        start, step, name, note = (
-            0,
-            1,
-            "index",
-            "The file has one column of numbers, so x counts its rows from 0.",
-        )
-    else:
-        return None
-    return Column(table, len(table.columns), name, start + step * np.arange(len(table))), note
+    stated = table.settings
+    start, step = (next((stated[k] for k in keys if k in stated), 0) for keys in (_START_KEYS, _STEP_KEYS))
+    has_times = any(np.allclose(np.diff(c.parsed.values), step, 0.05, 0) for c in numeric if _is_time(c))
+    has_input = any(_called([c.header], _INPUT_WORDS) and not _is_sequence(c) for c in numeric)
+    if step and not has_times and not has_input:
+        note = f"The file has no column for x, but states that it starts at {start:g}, in steps of {step:g}."
+        return Column(table, len(table.columns), "time", start + step * np.arange(len(table))), note
+    if not step and len(numeric) == 1 and numeric in (table.columns, outputs):
+        note = "The file has one column of numbers, so x counts its rows from 0."
+        return Column(table, len(table.columns), "index", np.arange(len(table))), note
+    return None
 
 
 def _is_time(column: Column) -> bool:

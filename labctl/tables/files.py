@@ -1,5 +1,6 @@
 """Limits on users' files, and one way to say that a file cannot be read."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,20 +12,15 @@ MAX_BYTES = 1 << 30  # after unpacking
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 20_000
 MAX_CELLS = 100_000_000
-_ZIP = b"PK\x03\x04"
 _UNREAD_FORMATS = {  # by their first bytes
-    b"SIMPLE  =": "a FITS file",
-    b"\xd0\xcf\x11\xe0": "an old Excel (.xls) or password-protected workbook",
-    b"TDSm": "a LabVIEW TDMS file",
-    b"PAR1": "a Parquet file",
-    b"%PDF": "a PDF file",
-    b"\x80\x04\x95": "a Python pickle",
-    b"\x80\x05\x95": "a Python pickle",
-    b"<?xml": "an XML file",
-    b'{"': "a JSON file",
-    b'[{"': "a JSON file",
-    b"{\n": "a JSON file",
-    b"[\n": "a JSON file",
+    "a FITS file": rb"SIMPLE  =",
+    "an old Excel (.xls) or password-protected workbook": rb"\xd0\xcf\x11\xe0",
+    "a LabVIEW TDMS file": rb"TDSm",
+    "a Parquet file": rb"PAR1",
+    "a PDF file": rb"%PDF",
+    "a Python pickle": rb"\x80[\x04\x05]\x95",
+    "an XML file": rb"<\?xml",
+    "a JSON file": rb'\[?\{"|[\[{]\r?\n',
 }
 
 
@@ -40,48 +36,27 @@ def check_bytes(path: Path, size: int) -> None:
 
 def check_shape(path: Path, rows: int, columns: int) -> None:
     if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
-        raise Refusal(
-            f"{path} is too large: the limits are {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns "
-            f"and {MAX_CELLS:,} cells"
-        )
-
-
-def _opening(path: Path) -> bytes:
-    with path.open("rb") as stream:
-        return stream.read(16)
-
-
-def is_workbook(path: Path) -> bool:
-    """Whatever its name says: instruments often call plain text .xls."""
-    if _opening(path).startswith(_ZIP):
-        with ZipFile(path) as archive:
-            if "xl/workbook.xml" in archive.namelist():
-                return True
-    elif not _opening(path).startswith(b"\x1f\x8b"):
-        return False
-    raise Refusal(f"{path} is an archive, or a spreadsheet other than xlsx. Unpack it, or save it as CSV.")
+        limits = f"{MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells"
+        raise Refusal(f"{path} is too large: the limits are {limits}")
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name the file in whatever goes wrong. Decoders raise errors of every kind on damaged bytes."""
+def reading(path: Path) -> Iterator[list[str]]:
+    """Name the file in whatever goes wrong, and give the members of a zip file such as xlsx or npz."""
     if not path.is_file():
         raise Refusal(f"{path} is a folder, not a file" if path.is_dir() else f"there is no file {path}")
-    if not (opening := _opening(path)):
-        raise Refusal(f"{path} is empty")
     check_bytes(path, path.stat().st_size)
-    for signature, kind in _UNREAD_FORMATS.items():
-        if opening.startswith(signature):
-            raise Refusal(
-                f"{path} is {kind}, which labctl does not read. Export a table as CSV or xlsx, and an image "
-                "as TIFF or npy."
-            )
-    try:
-        if opening.startswith(_ZIP):
-            with ZipFile(path) as archive:
-                check_bytes(path, sum(member.file_size for member in archive.infolist()))
-        yield
-    except (Refusal, PermissionError):
-        raise
-    except Exception as error:
-        raise Refusal(f"{path} is cut, corrupt, or not what its name says: {error}") from error
+    with path.open("rb") as stream:
+        if not (opening := stream.read(16)):
+            raise Refusal(f"{path} is empty")
+        for kind, signature in _UNREAD_FORMATS.items():
+            if re.match(signature, opening):
+                raise Refusal(f"{path} is {kind}, which labctl does not read. Save it as CSV, TIFF or npy.")
+        try:
+            members = ZipFile(stream).infolist() if opening.startswith(b"PK\x03\x04") else []
+            check_bytes(path, sum(member.file_size for member in members))
+            yield [member.filename for member in members]
+        except (Refusal, PermissionError):
+            raise
+        except Exception as error:  # decoders raise errors of every kind on damaged bytes
+            raise Refusal(f"{path} is cut, corrupt, or not what its name says: {error}") from error

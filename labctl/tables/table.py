@@ -108,7 +108,7 @@ class Column:
         """The column decides if it can, or else the rest of the table. None if 1,234 stays in doubt."""
         texts, delimiter = self.distinct[0], self.table.delimiter
         has_comma, has_point = (any(mark in text for text in texts) for mark in ",.")
-        marks = proven_marks(texts) or (self.table.proven_marks if has_comma or has_point else {"."})
+        marks = proven_marks(texts) or (self.table.decimal_marks if has_comma or has_point else {"."})
         if len(marks) == 1:
             return next(iter(marks))
         if has_comma:
@@ -128,8 +128,8 @@ class DataTable:
     lines: Sequence[int] | Ints = ()  # where each row stands in a text file or a sheet
     notes: Sequence[str] = ()
     delimiter: str = ""
-    known_marks: set[str] = field(default_factory=set)  # the decimal marks of the columns that are numbers
-    settings: Mapping[str, str] = field(default_factory=dict)  # numbers that the preamble names
+    decimal_marks: set[str] = field(default_factory=set)  # those that its columns prove
+    settings: Mapping[str, float] = field(default_factory=dict)  # numbers that the preamble names
     is_sparse: bool = False  # a column that it lacks is zero
 
     def __post_init__(self) -> None:
@@ -144,10 +144,6 @@ class DataTable:
 
     def place(self, row: int) -> str:
         return f"line {self.lines[row]}" if self.delimiter else f"row {row + 1}"
-
-    @cached_property
-    def proven_marks(self) -> set[str]:
-        return self.known_marks.union(*(proven_marks(c.distinct[0]) for c in self.columns if c.is_text))
 
     def named(self, name: str) -> list[Column]:
         """The columns with exactly this name, or else with this name in any case."""

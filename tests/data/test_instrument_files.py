@@ -1,5 +1,8 @@
 """Files in the forms that instruments and other programs save."""
 
+import io
+import struct
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -63,6 +66,17 @@ CURVES = {
     "a reading called input": ("Time,Input power\n" + rows("{},{}\n"), {}),
     "settings at the side": ("Record Length,12," + rows(",,{},{}\n")[2:], {}),
     "rows for columns": (",".join(map(str, X)) + "\n" + ",".join(map(str, Y)), {}),
+    "y before x, named after a word": (
+        "Certified  Values\nb1 = 2.5  0.1\n\nData:   y      x\n" + rows("  {1}  {0}\n"),
+        {},
+    ),
+    "aligned names above tabs": ("Mean light    Grey level\n" + rows("{1}\t{0}\n"), {"x": "Grey level"}),
+    "R's named rows": ("P,U\n" + rows("lens{2},{1},{0}\n"), {"x": "U"}),
+    "settings between two headers": (
+        'Channel,CH1,CH2\n"Gain = ",10,1\n"Offset = ",0,2\n"Delay = ",1,1\n\nt,A,B\n' + rows("{},{},{}\n"),
+        {"x": "t", "y": "A"},
+    ),
+    "wavelengths as names": ("U,633nm,532nm\n" + rows("{},{},{}\n"), {"x": "U", "y": "633nm"}),
     "spaces in cells": ("name,U,P\n" + rows("Sample {2} ab,{0},{1}\n"), {}),
 }
 
@@ -89,6 +103,7 @@ def test_readings_alone_are_set_against_their_index(saved, tmp_path):
         ("U,P,Q\n" + rows("{},{},{}\n") + "3,", "last line, so the file may be cut"),
         ("U,P\n(1.5),(2.0)\n(1.0),(1.0)\n" + rows("{},{}\n"), "line 2.*is not a number"),
         ("1.5-,2.0-\n" + rows("{},{}\n"), "line 1.*is not a number"),
+        ("Lens,U,P\nflint,over,over\n" + rows("flint,{},{}\n"), "line 2.*is not a number"),
         ("U,P\n" + rows("{},\n"), "two columns of numbers"),
         (b"SIMPLE  =" + bytes(3000), "a FITS file"),
         (b"\xd0\xcf\x11\xe0" + bytes(500), "old Excel"),
@@ -96,7 +111,7 @@ def test_readings_alone_are_set_against_their_index(saved, tmp_path):
         (np.random.default_rng(0).bytes(900), "a binary file"),
         ("@relation r\n@attribute a real\n@attribute b real\n@data\n{0 1, 1 2}\n", "ARFF"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_refusal_names_the_true_cause(saved, content, message):
     with pytest.raises(Refusal, match=message):
@@ -118,6 +133,29 @@ def test_matlab_and_hdf5(tmp_path):
     savemat(tmp_path / "unclear.mat", {"a": Y, "b": X**2})
     with pytest.raises(Refusal, match="--x and --y"):
         read_curves(tmp_path / "unclear.mat")
+
+
+def test_a_matlab_object_does_not_hide_the_arrays_beside_it(tmp_path):
+    def element(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    savemat(path := tmp_path / "sweep.mat", {"volts": X, "light": Y})
+    savemat(reference := io.BytesIO(), {"r": np.arange(6, dtype=np.uint32)})
+    names = b"".join(element(1, name) for name in (b"note", b"MCOS", b"string"))
+    opaque = element(14, element(6, struct.pack("<II", 17, 0)) + names + reference.getvalue()[128:])
+    path.write_bytes(path.read_bytes() + opaque)
+    np.testing.assert_equal(read_curves(path), (X, Y))
+
+
+def test_the_header_of_pandas_above_words_and_an_index(saved):
+    table = read_table(saved(pd.DataFrame({"lens": ["a", "b"] * 3, "coat": ["c", "d", "e"] * 2}).to_csv()))
+    assert ([column.header for column in table.columns], len(table)) == (["", "lens", "coat"], 6)
+
+
+def test_lines_of_thousands_of_long_numbers(saved):
+    values = np.random.default_rng(0).normal(size=(4, 8000))
+    table = read_table(saved(pd.DataFrame(values).add_prefix("pixel").to_csv(index=False)))
+    np.testing.assert_equal(table.columns[-1].numbers(), values[:, -1])
 
 
 def test_one_data_set_in_every_format(saved, tmp_path):

@@ -64,6 +64,26 @@ def test_numbers_survive_any_dialect(saved, rows, dialect):
     assert list(zip(*(column.numbers() for column in table.columns), strict=True)) == rows
 
 
+@given(
+    st.lists(st.sampled_from(["number", "word", "date"]), min_size=1, max_size=4),
+    st.sampled_from([[], ["Sweep of the valve"], ["Model,PM1", "Gain:,3", "Range,auto", ""], ["# today"]]),
+    st.sampled_from([[], [""], ["mW,mW,mW,mW,mW,mW"]]),
+    st.sampled_from([[], ["End of data"], ["Total,1,1,1,1,1"], ["", "[Extended]", "Gain:,3"]]),
+    st.sampled_from(",;\t"),
+    st.booleans(),
+)
+def test_a_table_is_found_among_any_margins(saved, kinds, preamble, units, footer, delimiter, is_padded):
+    cell = {"number": "{}.5", "word": "glass", "date": "2020-01-1{}"}
+    kinds = [*kinds, "number", "number"]
+    names = list("PQRSTU"[: len(kinds)])
+    rows = [",".join(cell[kind].format(n) for kind in kinds) for n in range(9)]
+    lines = [line.split(",")[: len(kinds)] for line in [*preamble, ",".join(names), *units, *rows, *footer]]
+    lines = [cells + [""] * (len(kinds) - len(cells)) * is_padded for cells in lines]
+    table = read_table(saved("\n".join(map(delimiter.join, lines))))
+    assert [column.header for column in table.columns] == names
+    assert table.columns[-1].numbers().tolist() == [n + 0.5 for n in range(9)]
+
+
 @given(st.text('019.,;\t "#e-a\n', max_size=60))
 def test_any_text_is_read_or_refused_with_its_cause(saved, text):
     try:
