@@ -175,15 +175,21 @@ class FrameEncoder:
         own[pattern.neurons] = light
         return own
 
+    def _full_light(self, pattern: CellPattern, products: Floats) -> Floats:
+        return np.maximum(self.light(pattern, np.ones_like(products), products), 1e-30)
+
+    def power_step(self, pattern: CellPattern, products: Floats, wanted: Floats, ladder: PowerLadder) -> int:
+        """The lowest source power that reaches every target."""
+        return ladder.step_reaching(float(np.max(wanted / self._full_light(pattern, products))))
+
     def deliver(
         self, pattern: CellPattern, products: Floats, wanted: Floats, ladder: PowerLadder, leakage: Leakage
     ) -> Delivery:
-        """Choose the lowest source power that reaches every target, then attenuate each neuron to its own.
+        """Choose the source power, then attenuate each neuron to its own target.
 
         What leaks in from its neighbours counts towards a neuron's target.
         """
-        full = np.maximum(self.light(pattern, np.ones_like(wanted), products), 1e-30)
-        step = ladder.step_reaching(float(np.max(wanted / full)))
+        full, step = self._full_light(pattern, products), self.power_step(pattern, products, wanted, ladder)
         wanted = wanted / ladder.actual_mw[step]
         own, darkest = wanted, self.background_light(pattern, np.zeros_like(wanted))
         for _ in range(3 if leakage.total < 0.1 else 8):

@@ -206,9 +206,7 @@ class FrameCodec:
         gains = corrections.write_gain * (corrections.valve_gains * corrections.neuron_gains)[neurons]
         wanted = np.concatenate([targets, np.full(len(known) - 1, valve.reference_light), [0.0]]) / gains
         if len(corrections.light_before):
-            step = self.encoder.deliver(
-                pattern, products, wanted, self.ladder, valve.leakage_before
-            ).power_step
+            step = self.encoder.power_step(pattern, products, wanted, self.ladder)
             before = corrections.light_before[neurons[:rows]] * self.ladder.actual_mw[step]
             targets = targets / valve.hysteresis.felt_share(before / np.maximum(wanted[:rows], 1e-30))
             wanted[:rows] = targets / gains[:rows]

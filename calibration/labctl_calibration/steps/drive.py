@@ -3,7 +3,7 @@
 import numpy as np
 
 from labctl_calibration.context import CalibrationContext
-from labctl_calibration.fitting.valve_curves import hysteresis_of
+from labctl_calibration.fitting.valve_hysteresis import hysteresis_of
 from labctl_calibration.model.calibration import DriveSweep, Raw, StageCalibration
 from labctl_calibration.model.valve import threshold_of
 from labctl_calibration.valve_writers import valve_writer

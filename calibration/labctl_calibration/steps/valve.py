@@ -6,14 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from labctl_calibration.context import CalibrationContext
+from labctl_calibration.fitting.pooled_curve import first_guess
 from labctl_calibration.fitting.transients import fit_settling, step_responses
-from labctl_calibration.fitting.valve_curves import (
-    first_guess,
-    fit_curves,
-    fit_lagging_curves,
-    fit_valve_leakage,
-    hysteresis_of,
-)
+from labctl_calibration.fitting.valve_curves import fit_curves
+from labctl_calibration.fitting.valve_hysteresis import fit_lagging_curves, hysteresis_of
+from labctl_calibration.fitting.valve_leakage import fit_valve_leakage
 from labctl_calibration.model.calibration import Raw, StageCalibration
 from labctl_calibration.model.encoder import Rows
 from labctl_calibration.model.light import Leakage
