@@ -33,7 +33,7 @@ def column_names(line: str, rows: list[list[str]], shape: RowShape) -> list[str]
     if delimiter == " " or role == "comment":  # or else it is a title. `Power (mW)` stays whole
         ways.append((re.sub(r"\s+(?![^(\[]*[)\]]|[\s(\[])", "\t", text), "\t"))
     for names in (split_line(*way) for way in ways):
-        is_prose = any(is_number(name) or name.endswith(":") or "=" in name[1:] for name in names)
+        is_prose = any(is_number(name) or re.search(r":(\s|$)|.=", name) for name in names)
         if filled_width(names) == shape.width and not is_prose and re.search(r"\w", text):
             return names
     return []
@@ -56,7 +56,7 @@ def opens_with_names(rows: list[list[str]], shape: RowShape) -> bool:
     under = [cell for name, cell in zip(names, rows[1], strict=False) if is_number(name) and not is_gap(cell)]
     if numerals == [*map(str, range(len(values)))] and (values[5:] or not all(map(str.isdecimal, under))):
         return True
-    return any(
+    return sum(is_number(names[n]) for n in shape.numeric if n < len(names)) > 2 and any(
         n in shape.numeric or 2 * len(below(n)) < len(rows) or name.lower() in ("id", "label")
         for n, name in enumerate(names)
         if not is_gap(name) and not re.search(r"\d", name) and name not in below(n)

@@ -56,10 +56,12 @@ def find_layout(path: Path, lines: list[str], delimiter: str | None = None) -> T
     rows = [cells[n] for n in head if n >= start]
     # Two words above settings are most likely a setting themselves.
     words = [n for n in above if roles[n] == "words" and (roles[above[-1]] == "words" or any(cells[n][2:]))]
-    if words[1:] and above[-2:] == words[-2:] and are_units(cells[words[-1]][: shape.width]):
-        words.pop()
+    # Units stand below the names, and Origin adds a line of comments below those.
+    units = [n for n in words[1:][-2:] if n - 1 in words and are_units(cells[n][: shape.width])]
+    words = [n for n in words if n < min(units, default=start)]
     # numpy and gnuplot put the names in a comment, just above the data.
-    places = [*words[-1:], *range(start - 1, max([start - 4, -1, *above]), -1)]
+    top = max((n for n in head if n < start), default=0)
+    places = [*words[-1:], *range(start - 1, max(start - 3, top) - 1, -1)]
     readings = ((n, column_names(lines[n], rows[:20], shape)) for n in places)
     header, names = next((reading for reading in readings if reading[1]), (-1, []))
     is_settled = header in words and len(names) >= shape.width and roles[above[-1]] == "words"

@@ -12,7 +12,7 @@ import pandas as pd
 from labctl.tables.files import check_shape, listing, reading
 from labctl.tables.layout import TableLayout, find_layout
 from labctl.tables.numerals import TEXT_GAPS, is_number, proven_marks
-from labctl.tables.rows import BLANK, IDLE, RowShape, filled_width, split_line
+from labctl.tables.rows import BLANK, IDLE, RowShape, choose_delimiter, filled_width, split_line
 from labctl.tables.sources import sheet_lines, text_lines
 from labctl.tables.table import DataTable
 from labctl_drivers.errors import Refusal
@@ -21,7 +21,7 @@ _LIBSVM_LINE = re.compile(r"[-+]?\d[\d.eE]*([ \t]+(qid|\d+):[-+\d.eE]+)*\s*(#.*)
 _NO_TIME_OF_DAY = re.compile(r"\s\d+:(?![0-5]\d(?![\d.]))")
 _QUOTES_CLOSE = re.compile(r"""(?:[^"]*+(?<![^\s,;|"])"[^"]*+")*+[^"]*+""")
 _ARFF_NAME = re.compile(r"""(?im)^\s*@attribute\s+(?:['"](.*?)['"]|([^\s{]+))""")
-_SINGLE_QUOTED = re.compile(r"(?<![^,]) *'((?:[^'\\]|\\.)*)' *(?![^,])")
+_SINGLE_QUOTED = re.compile(r"(?<![^,\t]) *'((?:[^'\\]|\\.)*)' *(?![^,\t])")
 # From 3.1 on, pandas always reads numbers exactly.
 _EXACT: dict[str, Any] = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 
@@ -50,7 +50,8 @@ def _read_arff(path: Path, lines: list[str]) -> DataTable:
         raise Refusal(f"{path} is sparse or nested ARFF, which labctl does not read. Export it as CSV.")
     names = [quoted or bare for quoted, bare in _ARFF_NAME.findall("\n".join(lines[:start]))]
     rows = [_SINGLE_QUOTED.sub(lambda c: '"{}"'.format(c[1].replace('"', '""')), r) for r in lines[start:]]
-    shape = RowShape(",", len(names), len(names), numeric=[])
+    delimiter = choose_delimiter([row for row in rows[:100] if not IDLE.match(row)])
+    shape = RowShape(delimiter, len(names), len(names), numeric=[])
     return _read_lines(path, [""] * start + rows, TableLayout(shape, range(start, len(lines)), -1, names), [])
 
 
@@ -86,10 +87,8 @@ def _read_lines(path: Path, lines: list[str], layout: TableLayout, notes: list[s
         runs = np.split(skipped, np.flatnonzero(np.diff(skipped) > 1) + 1)
         spans = listing(f"{run[0]} to {run[-1]}" if len(run) > 1 else run[0] for run in runs)
         notes.append(f"Lines that are not data, and were skipped: {spans}.")
-    settings = layout.settings(lines)
-    return DataTable(
-        path, names[kept] or None, cells[kept], rows + 1, notes, shape.delimiter, marks, settings
-    )
+    headers, settings = names[kept] or None, layout.settings(lines)
+    return DataTable(path, headers, cells[kept], rows + 1, notes, shape.delimiter, marks, settings)
 
 
 def _data_rows(path: Path, lines: list[str], layout: TableLayout, width: int) -> np.ndarray:

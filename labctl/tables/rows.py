@@ -43,7 +43,7 @@ class RowShape:
         numbered, late = (list(filter(_OPENS_WITH_NUMBER.match, part)) for part in (lines, later))
         are_many = len(numbered) >= max(3, len(lines) / 10)  # above a footer
         typical = (late if 3 * len(late) >= len(later) else numbered if are_many else later)[-20:]
-        delimiter = delimiter or _choose_delimiter(typical)
+        delimiter = delimiter or choose_delimiter(typical)
         rows = [split_line(line, delimiter) for line in typical]
         length = mode(map(len, rows))
         rows = [cells for cells in rows if len(cells) == length]
@@ -79,7 +79,7 @@ class RowShape:
         return is_number(cell) or bool(re.fullmatch(r"[^\w\s]*\d[\d.,]*[^\w\s]*", cell))
 
 
-def _choose_delimiter(lines: list[str]) -> str:
+def choose_delimiter(lines: list[str]) -> str:
     """Commas part the cells, unless they are the decimal marks of spaced numbers."""
     split = {mark: [split_line(line, mark) for line in lines if mark in line] for mark in "\t;|, "}
     fitting = [m for m, rows in split.items() if 2 * sum(filled_width(r) > 1 for r in rows) > len(lines)]

@@ -62,6 +62,7 @@ CURVES = {
         + rows("'é, e',{},{}\n"),
         {"x": "U in"},
     ),
+    "ARFF with tabs": ("@relation r\n@attribute U real\n@attribute P real\n@data\n" + rows("{}\t{}\n"), {}),
     "Fortran": (rows("  {}D+00  {}D+00\n"), {}),
     "a reading called input": ("Time,Input power\n" + rows("{},{}\n"), {}),
     "settings at the side": ("Record Length,12," + rows(",,{},{}\n")[2:], {}),
@@ -77,6 +78,7 @@ CURVES = {
         {"x": "t", "y": "A"},
     ),
     "wavelengths as names": ("U,633nm,532nm\n" + rows("{},{},{}\n"), {"x": "U", "y": "633nm"}),
+    "names, units and comments": ("U\tP\nV\tmW\nset\tmeasured\n" + rows("{}\t{}\n"), {"y": "P"}),
     "spaces in cells": ("name,U,P\n" + rows("Sample {2} ab,{0},{1}\n"), {}),
 }
 
@@ -147,6 +149,11 @@ def test_a_matlab_object_does_not_hide_the_arrays_beside_it(tmp_path):
     np.testing.assert_equal(read_curves(path), (X, Y))
 
 
+def test_a_setting_beside_the_first_row_does_not_make_it_a_header(saved):
+    table = read_table(saved("Record Length,2500,,1.5,0.5\n" + rows(",,,{},{}\n")))
+    assert (table.has_header, len(table)) == (False, 13)
+
+
 def test_the_header_of_pandas_above_words_and_an_index(saved):
     table = read_table(saved(pd.DataFrame({"lens": ["a", "b"] * 3, "coat": ["c", "d", "e"] * 2}).to_csv()))
     assert ([column.header for column in table.columns], len(table)) == (["", "lens", "coat"], 6)
@@ -181,7 +188,9 @@ def test_a_code_in_the_first_row_does_not_make_it_a_header(saved):
     assert (len(read_table(saved("Row,Passed,Size,Code\n" + body))), len(read_table(saved(body)))) == (11, 11)
 
 
-@pytest.mark.parametrize(("separator", "decimal"), [(",", "."), (";", ","), (" ", "."), ("\t", ",")])
+@pytest.mark.parametrize(
+    ("separator", "decimal"), [(",", "."), (",", ","), (";", ","), (" ", "."), ("\t", ",")]
+)
 def test_long_columns_are_read_exactly_and_checked_to_the_end(saved, separator, decimal):
     values = np.random.default_rng(0).normal(size=(1500, 2))
     text = pd.DataFrame(values, columns=["a", "b"]).to_csv(index=False, sep=separator, decimal=decimal)
