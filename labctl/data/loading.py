@@ -88,8 +88,9 @@ def load_like(
         raise Refusal(f"there is no file {source}, and the named data sets are {listing(NAMES)}.{hint}")
     if earlier:
         data = continue_split(data, earlier, published=is_named(source))
+    features = f"{len(data.feature_names)} features" if data.feature_names[1:] else "1 feature"
     notes = [
-        f"{data.name}: {len(data.feature_names)} features, {len(data.class_names)} classes; "
+        f"{data.name}: {features}, {len(data.class_names)} classes; "
         f"{len(data.train):,} rows to train, {len(data.validation):,} to validate, "
         f"{len(data.test):,} to test.",
         *data.notes,
