@@ -120,7 +120,9 @@ def _read(parent: Any, name: str, kind: Any) -> Any:
     if type(None) in get_args(kind):
         return _read(parent, name, get_args(kind)[0]) if name in parent else None
     if isinstance(kind, type) and is_dataclass(kind):
-        return kind(**{key: _read(parent[name], key, part) for key, part in get_type_hints(kind).items()})
+        # A fit that the file lacks takes its defaults, if it has one for every part.
+        parts = get_type_hints(kind) if name in parent else {}
+        return kind(**{key: _read(parent[name], key, part) for key, part in parts.items()})
     if get_origin(kind) is dict:
         group = parent[name]
         return {key: _read(group, key, get_args(kind)[1]) for key in (*group, *group.attrs)}

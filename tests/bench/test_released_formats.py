@@ -13,6 +13,7 @@ from sklearn.datasets import load_wine
 import labctl
 from labctl.bench import archive
 from labctl_calibration import store
+from labctl_drivers.errors import Refusal
 
 RNG = np.random.default_rng(0)
 WEIGHTS, INPUTS = RNG.normal(0, 1.2, (5, 8)), RNG.random((6, 8))
@@ -96,3 +97,14 @@ def test_an_old_stopped_run_carries_on_with_its_own_calibration(released):
     assert result["test_error_percent"] < 10 and result["epochs"] > 4
     assert (result["calibration_frames"], result["retries"]) == (0, 0)
     assert not list(Path("home").rglob("*.h5"))
+
+
+def test_a_calibration_without_a_fit_of_hysteresis_opens_uncompensated(released):
+    store.save(store.load(Path("folded.h5")), path := released / "format-2.h5")
+    with h5py.File(path, "r+") as file:
+        del file["stage1/fits/valve/hysteresis"]
+    assert store.load(path).stages[0].valve.hysteresis.lag == 0
+    with h5py.File(path, "r+") as file:
+        del file["stage1/fits/valve/settling"]
+    with pytest.raises(Refusal, match="cut short, corrupt"):
+        store.load(path)
