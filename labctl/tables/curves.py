@@ -111,12 +111,13 @@ def _implied_axis(table: DataTable, outputs: list[Column]) -> tuple[Column, str]
     numeric = [column for column in table.columns if len(_levels(column)) or column.is_numeric]
     stated = table.settings
     start, step = (next((stated[k] for k in keys if k in stated), 0) for keys in (_START_KEYS, _STEP_KEYS))
-    has_times = any(np.allclose(np.diff(c.parsed.values), step, 0.05, 0) for c in numeric if _is_time(c))
-    has_input = any(_called([c.header], _INPUT_WORDS) and not _is_sequence(c) for c in numeric)
-    if step and not has_times and not has_input:
+    if step:
+        has_times = any(np.allclose(np.diff(c.parsed.values), step, 0.05, 0) for c in numeric if _is_time(c))
+        if has_times or any(_called([c.header], _INPUT_WORDS) and not _is_sequence(c) for c in numeric):
+            return None
         note = f"The file has no column for x, but states that it starts at {start:g}, in steps of {step:g}."
         return Column(table, len(table.columns), "time", start + step * np.arange(len(table))), note
-    if not step and len(numeric) == 1 and numeric in (table.columns, outputs):
+    if len(numeric) == 1 and numeric in (table.columns, outputs):
         note = "The file has one column of numbers, so x counts its rows from 0."
         return Column(table, len(table.columns), "index", np.arange(len(table))), note
     return None

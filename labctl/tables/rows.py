@@ -12,14 +12,17 @@ from labctl.tables.numerals import SPREADSHEET_ERRORS, is_gap, is_number
 COMMENT = re.compile(rf"\s*(?!{'|'.join(map(re.escape, SPREADSHEET_ERRORS))})(?:#+|%+|//|```|sep=)")
 BLANK = re.compile(r'(?:[\s,;|"]|[-=*_:]{3,}+)*+$')  # also separators alone, or a ruled line
 IDLE = re.compile(f"{BLANK.pattern}|{COMMENT.pattern}")
-_UNIT = re.compile(r"\d ?[^\W\d]+$")
+_ENDS_IN_UNIT = re.compile(r"\d ?[^\W\d]+$")
 _OPENS_WITH_NUMBER = re.compile(r'[\s"]*[-+−]?[.,]?\d')
 
 
 def split_line(line: str, delimiter: str, strict: bool = False) -> list[str]:
     line = " ".join(line.split()) if delimiter == " " else line
-    quoted = csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=strict)
-    return [cell.strip() for cell in (next(quoted) if '"' in line else line.split(delimiter))]
+    if '"' in line:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=strict))
+    else:  # csv limits the length of a cell, which a wide row passes under the wrong delimiter
+        cells = line.split(delimiter)
+    return [cell.strip() for cell in cells]
 
 
 def filled_width(cells: list[str]) -> int:
@@ -74,7 +77,7 @@ class RowShape:
 
     def _holds_number(self, cell: str, column: int) -> bool:
         """633nm is a name above plain numbers. (1.5) is a number, to be refused and not skipped."""
-        if _UNIT.search(cell) and not any(_UNIT.search(row[column]) for row in self.sample):
+        if _ENDS_IN_UNIT.search(cell) and not any(_ENDS_IN_UNIT.search(row[column]) for row in self.sample):
             return False
         return is_number(cell) or bool(re.fullmatch(r"[^\w\s]*\d[\d.,]*[^\w\s]*", cell))
 

@@ -175,12 +175,9 @@ class FrameEncoder:
         own[pattern.neurons] = light
         return own
 
-    def _full_light(self, pattern: CellPattern, products: Floats) -> Floats:
+    def full_light(self, pattern: CellPattern, products: Floats) -> Floats:
+        """With no attenuation."""
         return np.maximum(self.light(pattern, np.ones_like(products), products), 1e-30)
-
-    def power_step(self, pattern: CellPattern, products: Floats, wanted: Floats, ladder: PowerLadder) -> int:
-        """The lowest source power that reaches every target."""
-        return ladder.step_reaching(float(np.max(wanted / self._full_light(pattern, products))))
 
     def deliver(
         self, pattern: CellPattern, products: Floats, wanted: Floats, ladder: PowerLadder, leakage: Leakage
@@ -189,7 +186,8 @@ class FrameEncoder:
 
         What leaks in from its neighbours counts towards a neuron's target.
         """
-        full, step = self._full_light(pattern, products), self.power_step(pattern, products, wanted, ladder)
+        full = self.full_light(pattern, products)
+        step = power_step(wanted, full, ladder)
         wanted = wanted / ladder.actual_mw[step]
         own, darkest = wanted, self.background_light(pattern, np.zeros_like(wanted))
         for _ in range(3 if leakage.total < 0.1 else 8):
@@ -216,6 +214,11 @@ class FrameEncoder:
         levels = np.full(self.cell_map.shape, modulator.dark_level, np.uint16)
         levels[neurons] = self._tables[role].fine_levels(transmissions, neurons)
         return modulator.cells(self.cell_map.panels[role], levels)
+
+
+def power_step(wanted: Floats, full_light: Floats, ladder: PowerLadder) -> int:
+    """The lowest source power that reaches every target."""
+    return ladder.step_reaching(float(np.max(wanted / full_light)))
 
 
 def _scaled(rows: Floats, scales: Floats) -> Floats:

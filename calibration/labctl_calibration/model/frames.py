@@ -11,7 +11,7 @@ import numpy as np
 
 from labctl_calibration.model.calibration import StageCalibration
 from labctl_calibration.model.detection import BadFrame
-from labctl_calibration.model.encoder import CellPattern, FrameEncoder, Rows, joined
+from labctl_calibration.model.encoder import CellPattern, FrameEncoder, Rows, joined, power_step
 from labctl_calibration.model.exposure import ExposureSolver
 from labctl_calibration.model.readout import SATURATED, SpotReader
 from labctl_calibration.model.settling import BurstWindow, Settling, read_burst
@@ -206,7 +206,7 @@ class FrameCodec:
         gains = corrections.write_gain * (corrections.valve_gains * corrections.neuron_gains)[neurons]
         wanted = np.concatenate([targets, np.full(len(known) - 1, valve.reference_light), [0.0]]) / gains
         if len(corrections.light_before):
-            step = self.encoder.power_step(pattern, products, wanted, self.ladder)
+            step = power_step(wanted, self.encoder.full_light(pattern, products), self.ladder)
             before = corrections.light_before[neurons[:rows]] * self.ladder.actual_mw[step]
             targets = targets / valve.hysteresis.felt_share(before / np.maximum(wanted[:rows], 1e-30))
             wanted[:rows] = targets / gains[:rows]
