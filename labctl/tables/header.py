@@ -1,6 +1,7 @@
 """Reads the names of a table's columns from a line that may be its header."""
 
 import re
+from itertools import zip_longest
 
 from labctl.tables.numerals import is_gap, is_number, parse
 from labctl.tables.rows import COMMENT, RowShape, filled_width, split_line
@@ -22,6 +23,11 @@ def column_names(line: str, rows: list[list[str]], shape: RowShape) -> list[str]
     if "row" in role:  # pandas leaves its index without a name, and no other column need hold numbers
         return names if shape.numeric == [0] and not names[0] else []
     if role == "words":
+        names = _over_their_columns(names, rows, delimiter)
+        # A comma in a name, as in `P (mW, rms)`, would shift the names after it.
+        whole = re.split(r",(?! |[^(\[]*[)\]])", line)
+        if delimiter == "," and filled_width(names) > shape.length == len(whole):
+            return whole
         may_be_row_names = rows[0][0] in ("0", "1") or 0 not in shape.numeric
         if len(names) == shape.width - 1 and may_be_row_names and len({row[0] for row in rows}) == len(rows):
             return ["", *names]  # R and pandas do not name their row names
@@ -32,11 +38,20 @@ def column_names(line: str, rows: list[list[str]], shape: RowShape) -> list[str]
     ways = [(text, delimiter.strip() or "\t"), (text, ","), (re.sub(r"\s\s+|\t", "\t", text), "\t")]
     if delimiter == " " or role == "comment":  # or else it is a title. `Power (mW)` stays whole
         ways.append((re.sub(r"\s+(?![^(\[]*[)\]]|[\s(\[])", "\t", text), "\t"))
-    for names in (split_line(*way) for way in ways):
+    for names in (_over_their_columns(split_line(*way), rows, delimiter) for way in ways):
         is_prose = any(is_number(name) or re.search(r":(\s|$)|.=", name) for name in names)
         if filled_width(names) == shape.width and not is_prose and re.search(r"\w", text):
             return names
     return []
+
+
+def _over_their_columns(names: list[str], rows: list[list[str]], delimiter: str) -> list[str]:
+    """Tabs that only line a table up leave empty cells, which differ between the header and the rows."""
+    is_filled, given = [any(column) for column in zip_longest(*rows)], [name for name in names if name]
+    has_margins = len(names) == len(is_filled) and not (names[0] and is_filled[-1])  # as in a spreadsheet
+    if delimiter != "\t" or len(given) != sum(is_filled) or has_margins:
+        return names
+    return [given.pop(0) if filled else "" for filled in is_filled]
 
 
 def opens_with_names(rows: list[list[str]], shape: RowShape) -> bool:
@@ -55,6 +70,8 @@ def opens_with_names(rows: list[list[str]], shape: RowShape) -> bool:
     # Data can count 0, 1, 2 as well, but not far, and not above fractions or words.
     under = [cell for name, cell in zip(names, rows[1], strict=False) if is_number(name) and not is_gap(cell)]
     if numerals == [*map(str, range(len(values)))] and (values[5:] or not all(map(str.isdecimal, under))):
+        return True
+    if not names[0] and "" not in below(0):  # the empty corner above an index
         return True
     return sum(is_number(names[n]) for n in shape.numeric if n < len(names)) > 2 and any(
         n in shape.numeric or 2 * len(below(n)) < len(rows) or name.lower() in ("id", "label")

@@ -57,7 +57,8 @@ def find_layout(path: Path, lines: list[str], delimiter: str | None = None) -> T
     # Two words above settings are most likely a setting themselves.
     words = [n for n in above if roles[n] == "words" and (roles[above[-1]] == "words" or any(cells[n][2:]))]
     # Units stand below the names, and Origin adds a line of comments below those.
-    units = [n for n in words[1:][-2:] if n - 1 in words and are_units(cells[n][: shape.width])]
+    below_words = [n for before, n in pairwise(head) if before in words and n in words[-2:]]
+    units = [n for n in below_words if are_units(cells[n][: shape.width])]
     words = [n for n in words if n < min(units, default=start)]
     # numpy and gnuplot put the names in a comment, just above the data.
     top = max((n for n in head if n < start), default=0)

@@ -119,7 +119,7 @@ def _check_row(place: str, line: str, shape: RowShape, width: int, is_last: bool
         )
     cause = "A value may be missing together with its separator, or the file may hold several tables."
     if len(cells) > width:
-        cause = "A cell may hold the separator without quotes, or the file may hold several tables."
+        cause = "The row may have a separator too many or end in a remark, or there may be several tables."
     elif is_last:
         cause = "It is the last line, so the file may be cut short."
     raise Refusal(f"{place}: {len(cells)} cells, where the table has {width} columns. {cause}")

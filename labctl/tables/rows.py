@@ -13,6 +13,7 @@ COMMENT = re.compile(rf"\s*(?!{'|'.join(map(re.escape, SPREADSHEET_ERRORS))})(?:
 BLANK = re.compile(r'(?:[\s,;|"]|[-=*_:]{3,}+)*+$')  # also separators alone, or a ruled line
 IDLE = re.compile(f"{BLANK.pattern}|{COMMENT.pattern}")
 _ENDS_IN_UNIT = re.compile(r"\d ?[^\W\d]+$")
+_PADDED_MARK = re.compile(r"(?<![ \t])[ \t]*+([,;])[ \t]++")
 _OPENS_WITH_NUMBER = re.compile(r'[\s"]*[-+−]?[.,]?\d')
 
 
@@ -41,18 +42,20 @@ class RowShape:
 
     @classmethod
     def of(cls, lines: list[str], delimiter: str | None) -> Self:
-        """From the last lines that open with a number, or from the last of all if few do."""
+        """From the later lines that open with a number, or from all the later ones if few do."""
         later = lines[len(lines) // 2 :]
         numbered, late = (list(filter(_OPENS_WITH_NUMBER.match, part)) for part in (lines, later))
         are_many = len(numbered) >= max(3, len(lines) / 10)  # above a footer
-        typical = (late if 3 * len(late) >= len(later) else numbered if are_many else later)[-20:]
+        pool = late if 3 * len(late) >= len(later) else numbered if are_many else later
+        typical = pool[:: len(pool) // 21 + 1]  # spread out, since gaps come in runs
         delimiter = delimiter or choose_delimiter(typical)
         rows = [split_line(line, delimiter) for line in typical]
         length = mode(map(len, rows))
         rows = [cells for cells in rows if len(cells) == length]
         held = ([cell for cell in column if not is_gap(cell)] for column in zip(*rows, strict=True))
         numeric = [n for n, cells in enumerate(held) if 0 < len(cells) <= 2 * sum(map(is_number, cells))]
-        is_dated = bool(numeric) and typical[-1] in numbered and "\n".join(typical) in "\n".join(lines)
+        is_unbroken = "\n".join(pool[-20:]) in "\n".join(lines)
+        is_dated = bool(numeric and _OPENS_WITH_NUMBER.match(rows[0][0]) and is_unbroken)
         return cls(delimiter, length, max(map(filled_width, rows)), numeric, rows, 0 in numeric or is_dated)
 
     def role(self, line: str) -> Literal["row", "damaged row", "setting", "words", "remark"]:
@@ -83,12 +86,14 @@ class RowShape:
 
 
 def choose_delimiter(lines: list[str]) -> str:
-    """Commas part the cells, unless they are the decimal marks of spaced numbers."""
+    """The first mark that parts most lines, unless spaces part the numbers and its cells hold several."""
+    lines = [_PADDED_MARK.sub(r"\1", line) for line in lines]
     split = {mark: [split_line(line, mark) for line in lines if mark in line] for mark in "\t;|, "}
-    fitting = [m for m, rows in split.items() if 2 * sum(filled_width(r) > 1 for r in rows) > len(lines)]
-    if fitting == [",", " "]:
-        by_comma, by_space = ([cell for row in split[mark] for cell in row[:50] if cell] for mark in fitting)
-        words = [sum(not is_number(cell) or " " in cell for cell in cells) for cells in (by_comma, by_space)]
-        if words[1] < words[0] and all(is_number(cell) for cell in by_space if "," in cell):
+    fitting = [m for m, rows in split.items() if 2 * sum(row[1:] != [""] for row in rows) > len(lines)]
+    if fitting in ([",", " "], ["\t", " "]):
+        by_mark, by_space = ([cell for row in split[mark] for cell in row[:50] if cell] for mark in fitting)
+        tabs = "\t" in fitting  # between tabs, 1 234 is one number
+        words = [sum(not is_number(c) or (" " in c and not tabs) for c in way) for way in (by_mark, by_space)]
+        if words[1] < words[0] and all(is_number(cell) for cell in by_space if tabs or "," in cell):
             return " "
     return next(iter(fitting), next((mark for mark in "\t;" if split[mark]), ","))

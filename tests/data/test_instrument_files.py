@@ -7,6 +7,8 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.io import savemat
 
 from labctl.data import load, read_features
@@ -79,6 +81,17 @@ CURVES = {
     ),
     "wavelengths as names": ("U,633nm,532nm\n" + rows("{},{},{}\n"), {"x": "U", "y": "633nm"}),
     "names, units and comments": ("U\tP\nV\tmW\nset\tmeasured\n" + rows("{}\t{}\n"), {"y": "P"}),
+    "commas and tabs": ("U,\tP\n" + rows("{},\t{}\n"), {"y": "P"}),
+    "semicolons and tabs": ("U\t;\tP\n" + rows("{}\t;\t{}\n", ","), {"y": "P"}),
+    "tabs and spaces": ("U\tP\tQ\n" + rows("{}\t{}  {}\n"), {"x": "U", "y": "P"}),
+    "a comma in a unit": ("U (V,rms),P,Q\n" + rows("{},{},{}\n"), {"x": "U", "y": "P"}),
+    "a comma in a name": ("U, set,P,Q\n" + rows("{},{},{}\n"), {"x": 1, "y": "P"}),
+    "units after an empty line": ("U,P\n\nV,mW\n\n" + rows("{},{}\n"), {"y": "P"}),
+    "a setting in the first column": ("Settings\tU\tP\nmode=fast" + rows("\t{}\t{}\n"), {}),
+    "a log that ends in gaps": (
+        "When,U,P\n" + rows("2020-01-01 10:{2:02},{0},{1}\n") + rows("2020-01-01 11:{2:02},,\n") * 3,
+        {"x": "U", "y": "P"},
+    ),
     "spaces in cells": ("name,U,P\n" + rows("Sample {2} ab,{0},{1}\n"), {}),
 }
 
@@ -88,6 +101,22 @@ def test_curves(saved, kind):
     text, columns = CURVES[kind]
     x, y = read_curves(saved(text, "file.xls"), **columns)
     np.testing.assert_equal((x[: len(X)], y[: len(X)]), (X, Y))
+
+
+@given(*[st.lists(st.integers(1, 3), min_size=2, max_size=2)] * 2, st.sampled_from(["", "# "]))
+def test_tabs_that_line_up_a_table_shift_no_name(tmp_path_factory, in_header, in_rows, comment):
+    def line(cells, tabs):
+        return "".join(cell + "\t" * count for cell, count in zip(cells, [*tabs, 0], strict=True)) + "\n"
+
+    path = tmp_path_factory.getbasetemp() / "lined-up.txt"
+    path.write_text(comment + line("UPQ", in_header) + rows(line(["{}"] * 3, in_rows)))
+    table = read_table(path)
+    np.testing.assert_equal([table.column(name, "--y").numbers() for name in "UPQ"], [X, Y, range(len(X))])
+
+
+def test_an_index_and_an_empty_column_shift_no_name(saved):
+    table = read_table(saved(pd.DataFrame({"U": X, "P": Y, "Note": None}).to_csv(sep="\t")))
+    np.testing.assert_equal(table.column("P", "--y").numbers(), Y)
 
 
 def test_readings_alone_are_set_against_their_index(saved, tmp_path):

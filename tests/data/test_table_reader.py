@@ -139,7 +139,7 @@ def test_windows_text(saved, encoding, names, repeats):
     assert ",".join(column.header for column in table.columns) == names
 
 
-@pytest.mark.parametrize("header", ["class,400,410,420", "0,1,2,3"])
+@pytest.mark.parametrize("header", ["class,400,410,420", ",400,410,420", "0,1,2,3"])
 def test_numbers_as_names(saved, header):
     table = read_table(saved(header + "\n" + "a,0.1,0.5,0.2\nb,0.3,0.1,0.2\n" * 3))
     assert [column.header for column in table.columns] == header.split(",")
