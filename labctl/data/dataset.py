@@ -60,6 +60,12 @@ class Split:
         numbers = pd.factorize(self.fingerprints)[0]
         return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1)), numbers
 
+    @property
+    def independent_rows(self) -> int:
+        """How many rows these are worth in a test, where copies fail together: Kish's effective size."""
+        _, copies = np.unique(self.groups[1] + len(self) * self.labels, return_counts=True)
+        return round(len(self) ** 2 / max(int(copies @ copies), 1))
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:

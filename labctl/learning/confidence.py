@@ -9,8 +9,9 @@ from labctl_drivers.arrays import Floats
 Z_95 = 1.96
 
 
-def error_interval_percent(wrong: int, rows: int) -> tuple[float, float]:
-    """Wilson's 95% interval for an error rate. It holds for few rows, and for none wrong."""
+def error_interval_percent(error_percent: float, rows: int) -> tuple[float, float]:
+    """Wilson's 95% interval for an error on independent rows. It holds for few, and for none wrong."""
+    wrong = rows * error_percent / 100
     centre, total = wrong + Z_95**2 / 2, rows + Z_95**2
     half = Z_95 * math.sqrt(wrong * (rows - wrong) / rows + Z_95**2 / 4)
     return 100 * (centre - half) / total if wrong else 0.0, min(100 * (centre + half) / total, 100.0)

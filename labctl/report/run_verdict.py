@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from labctl.learning.confidence import error_interval_percent
 from labctl.report.confusion import SPLIT_WORDS
 from labctl.report.document import Verdict
 from labctl.report.run_words import ending_words, is_exact, learnt_words
@@ -29,7 +28,7 @@ def run_verdict(run: StoredRun) -> Verdict:
     count, error = len(run.scored[split][0]), errors[split]
     wrong, score = round(error * count), f"The training error is {errors['train']:.1%}."
     if split == "test":
-        least, most = error_interval_percent(wrong, count)
+        least, most = run.record["result"]["test_error_interval_percent"]
         reasons.insert(
             0, f"The test error is {error:.1%}, with a 95% interval of {least:.1f}% to {most:.1f}%. {score}"
         )

@@ -116,6 +116,11 @@ def _measure(
 ) -> dict[str, Any]:
     """Rows go in a shuffled order, so that those done before an interruption are a fair sample."""
     order, measured = np.random.default_rng(0).permutation(chosen), Measurements(save)
+
+    def figures() -> dict[str, Any]:
+        independent = test[order[: measured.rows]].independent_rows
+        return scored_figures(record, measured.wrong, measured.rows, independent)
+
     try:
         with ExitStack() as stack:
             stack.callback(measured.save)
@@ -132,10 +137,9 @@ def _measure(
                 progress(measured.rows, len(order), bench)
     except BaseException as error:
         if measured.rows:
-            so_far = score_text(scored_figures(record, measured.wrong, measured.rows))
-            error.add_note(f"Scored before that, of {len(order):,} rows. {so_far}")
+            error.add_note(f"Scored before that, of {len(order):,} rows. {score_text(figures())}")
         raise
-    return scored_figures(record, measured.wrong, measured.rows) | {
+    return figures() | {
         "frames": bench.frames - frames,
         "bench_seconds": round(bench.seconds - seconds, 2),
         "undelivered": bench.health().get("undelivered", 0),

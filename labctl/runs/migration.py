@@ -17,7 +17,7 @@ def migrated(record: dict[str, Any], folder: Path) -> dict[str, Any]:
     if result := record.get("result"):
         rows, error = record["data"]["rows"]["test"], result["test_error_percent"]
         wrong = round((error or 0) * rows / 100)
-        result |= scored_figures(record, wrong, rows) | {
+        result |= scored_figures(record, wrong, rows, rows) | {
             "pretraining": None,
             "advice": None,
             "start_from": record["start_from"],

@@ -109,10 +109,11 @@ class Run:
         trainer, tally, setup = self.trainer, self.trainer.tally, self.trainer.setup
         self.folder.write_weights(trainer.network)
         write_arrays(self.folder.scores_file, self._scores())
-        health, labels = trainer.bench.health(), trainer.scored_split("test").labels
+        health, test = trainer.bench.health(), trainer.scored_split("test")
+        wrong = int(np.sum(trainer.predictions["test"] != test.labels))
         result = {
             "train_error_percent": trainer.error_percent("train"),
-            **scored_figures(self.record, int(np.sum(trainer.predictions["test"] != labels)), len(labels)),
+            **scored_figures(self.record, wrong, len(test), test.independent_rows),
             "epochs": round(trainer.epochs, 2 if trainer.epochs >= 0.1 else 4),
             "frames": tally.frames,
             "bench_seconds": round(tally.seconds, 2),

@@ -42,12 +42,15 @@ def only_training_rows(record: Mapping[str, Any]) -> bool:
     return str(record["data"]["request"]["source"]).lower() == "xor"
 
 
-def scored_figures(record: Mapping[str, Any], wrong: int, rows: int) -> dict[str, Any]:
+def scored_figures(record: Mapping[str, Any], wrong: int, rows: int, independent: int) -> dict[str, Any]:
     """A test's error, interval and size, under the keys that results use."""
+    error = 100 * (wrong / max(rows, 1))
     is_sample = rows and not only_training_rows(record)
     return {
-        "test_error_percent": 100 * (wrong / rows) if rows else None,
-        "test_error_interval_percent": list(error_interval_percent(wrong, rows)) if is_sample else None,
+        "test_error_percent": error if rows else None,
+        "test_error_interval_percent": list(error_interval_percent(error, independent))
+        if is_sample
+        else None,
         "test_rows": rows,
     }
 

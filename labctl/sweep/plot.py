@@ -91,7 +91,7 @@ def _notes(grid: Grid, rows: Sequence[Row], has_repeats: bool, lines: int) -> It
     yield "All figures are simulated."
     if has_repeats:
         yield "Dots are single runs, open marks their mean, and bars one standard deviation over the seeds."
-    elif pooling.known(rows, "test_rows"):
+    elif pooling.known(rows, "independent_test_rows"):
         yield "Each mark is one run. Bars are 95% confidence intervals, from the number of test rows."
     if any(row["status"] != "ok" for row in rows):
         yield "A run that failed before it gave a value is marked above the axes."
@@ -149,8 +149,8 @@ def _bar(runs: Sequence[Row], column: str, has_repeats: bool) -> tuple[float, fl
     if len(values) > 1:
         mean, deviation = float(np.mean(values)), float(np.std(values, ddof=1))
         return max(mean - deviation, 0.0), mean + deviation
-    if values and column == "test_error_percent" and not has_repeats and (rows := runs[0]["test_rows"]):
-        return error_interval_percent(round(values[0] * rows / 100), rows)
+    if values and column == "test_error_percent" and not has_repeats and runs[0]["independent_test_rows"]:
+        return error_interval_percent(values[0], runs[0]["independent_test_rows"])
     return np.nan, np.nan
 
 

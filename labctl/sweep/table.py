@@ -28,6 +28,7 @@ RESULTS = (
     "test_rows",
     "fine_tuning_kept",
     "host_sums_valve_error_percent",
+    "independent_test_rows",
 )
 
 

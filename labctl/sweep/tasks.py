@@ -146,6 +146,7 @@ def train(supplies: Supplies, calibrated: Calibrated, deal: Deal, settings: Trai
         "train_error_percent": trainer.error_percent("train"),
         "fine_tuning_kept": (trainer.tally.pretraining or {}).get("fine_tuning_kept"),
         "test_rows": len(trainer.predictions["test"]),
+        "independent_test_rows": trainer.scored_split("test").independent_rows,
         "epochs_run": round(trainer.epochs, 2),
         "frames": trainer.tally.frames,
         "bench_seconds": round(trainer.tally.seconds, 2),

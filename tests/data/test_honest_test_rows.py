@@ -9,7 +9,9 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 
+import labctl
 from labctl.data import Split, load
 from labctl.data.splitting import complete_splits, continue_split, row_history
 from labctl.learning.network import Network
@@ -84,6 +86,15 @@ def test_repeats_are_found_behind_their_ids(saved):
     data = load(saved(pd.concat([noise(50)] * 4).assign(id=range(200))))
     assert not rows_of(data.test) & rows_of(data.train, data.validation)
     assert len(data.test) == 40
+
+
+def test_copies_of_the_test_rows_do_not_narrow_the_interval(saved, tmp_path):
+    result = labctl.train(saved(pd.concat([noise(150)] * 5)), bench="ideal", out=tmp_path / "run")
+    wrong = round(30 * result["test_error_percent"] / 100)
+    expected = 100 * np.array(binomtest(wrong, 30).proportion_ci(method="wilson"))
+    for figures in (result, labctl.evaluate(tmp_path / "run")):
+        assert figures["test_rows"] == 150
+        assert figures["test_error_interval_percent"] == pytest.approx(expected, abs=0.01)
 
 
 def test_a_test_file_stays_whole_and_its_twins_are_not_trained_on(saved):

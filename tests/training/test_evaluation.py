@@ -20,7 +20,7 @@ def run(tmp_path_factory):
 @pytest.mark.parametrize(("wrong", "rows"), [(0, 45), (1, 1), (3, 45), (190, 10_000)])
 def test_the_interval_is_scipys(wrong, rows):
     expected = 100 * np.array(binomtest(wrong, rows).proportion_ci(method="wilson"))
-    assert error_interval_percent(wrong, rows) == pytest.approx(expected, abs=0.01)
+    assert error_interval_percent(100 * wrong / rows, rows) == pytest.approx(expected, abs=0.01)
 
 
 def test_it_scores_on_another_bench_as_foretold_and_saves_every_layer(run, tiny_bench, run_labctl, tmp_path):

@@ -16,7 +16,13 @@ FAILED = {"status": "calibration failed"}
 
 def run(error, frames=100):
     bench = {"product_error_percent": 0.2, "valve_error_percent": 1.5}
-    return {"status": "ok", "test_error_percent": error, "test_rows": 200, "frames": frames, **bench}
+    return {
+        "status": "ok",
+        "test_error_percent": error,
+        "independent_test_rows": 200,
+        "frames": frames,
+        **bench,
+    }
 
 
 @pytest.fixture
