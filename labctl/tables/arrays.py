@@ -14,6 +14,7 @@ from labctl.tables.table import DataTable
 from labctl_drivers.errors import Refusal
 
 NUMPY_SUFFIXES = (".npy", ".npz")
+_MATLAB_BYTES = {"logical": 1, "single": 4} | {f"{u}int{8 * n}": n for u in ("", "u") for n in (1, 2, 4)}
 
 
 def is_array_file(path: Path) -> bool:
@@ -49,10 +50,14 @@ def _numpy(path: Path) -> dict[str, Any]:
 
 
 def _matlab(path: Path) -> dict[str, Any]:
-    from scipy.io import loadmat, whosmat
+    from scipy.io.matlab import loadmat, matfile_version, varmats_from_mat, whosmat
 
-    with suppress(TypeError):  # whosmat cannot size MATLAB's strings and tables
-        check_bytes(path, sum(math.prod(shape) for _, shape, _ in whosmat(path)))
+    listed = []
+    with path.open("rb") as stream:
+        for _, variable in varmats_from_mat(stream) if matfile_version(stream)[0] else [("", stream)]:
+            with suppress(TypeError):  # whosmat cannot size MATLAB's strings and tables
+                listed += whosmat(variable)
+    check_bytes(path, sum(math.prod(shape) * _MATLAB_BYTES.get(kind, 8) for _, shape, kind in listed))
     return {name: value for name, value in loadmat(path, simplify_cells=True).items() if name[:2] != "__"}
 
 

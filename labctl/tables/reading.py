@@ -20,6 +20,8 @@ from labctl_drivers.errors import Refusal
 _LIBSVM_LINE = re.compile(r"[-+]?\d[\d.eE]*([ \t]+(qid|\d+):[-+\d.eE]+)*\s*(#.*)?")
 _NO_TIME_OF_DAY = re.compile(r"\s\d+:(?![0-5]\d(?![\d.]))")
 _QUOTES_CLOSE = re.compile(r"""(?:[^"]*+(?<![^\s,;|"])"[^"]*+")*+[^"]*+""")
+# Only after numbers, and only with a word in it: "# 3" and "lens # two" may be cells.
+_BEFORE_REMARK = re.compile(r"^([-+\d.,;:/eE\s]*+)(?<=\s)# (?=.*[^\W\d])[^\t]*$")
 _ARFF_NAME = re.compile(r"""(?im)^\s*@attribute\s+(?:['"](.*?)['"]|([^\s{]+))""")
 _SINGLE_QUOTED = re.compile(r"(?<![^,\t]) *'((?:[^'\\]|\\.)*)' *(?![^,\t])")
 # From 3.1 on, pandas always reads numbers exactly.
@@ -40,6 +42,7 @@ def read_table(path: str | Path) -> DataTable:
             return _read_arff(path, lines)
         if all(map(_LIBSVM_LINE.fullmatch, opening)) and any(map(_NO_TIME_OF_DAY.search, opening)):
             return _read_libsvm(path, lines)
+        lines = [_BEFORE_REMARK.sub(r"\1", s) if "#" in s and not IDLE.match(s) else s for s in lines]
         return _read_lines(path, lines, find_layout(path, lines), [])
 
 

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import savemat
+from scipy.sparse import csc_matrix
 
 from labctl.data import load, read_features
 from labctl.tables import read_curves, read_table
@@ -58,6 +59,9 @@ CURVES = {
     "settings and no header": ("Meter,PM1\n" + SETTINGS + rows("{},{}\n") * 3, {}),
     "settings below": ("U,P\n" + rows("{},{}\n") + "\n[Extended]\n" + SETTINGS, {"x": "U"}),
     "a remark of two lines": ("U,P,Note\n" + rows("{},{},\n").replace(",\n", ',"a,\nb"\n', 1), {}),
+    "typed remarks": ("U,P\n" + rows("{},{}\n").replace("\n", " # ND 2, then 3\n", 2), {"y": "P"}),
+    "typed remarks after spaces": (rows("{} {}  # 2nd try\n"), {}),
+    "typed remarks after tabs": ("U\tP\n" + rows("{}\t{}\n").replace("\n", "\t# warm\n", 9), {"y": "P"}),
     "a ruled header": ("| U | P |\n|---|---|\n" + rows("| {} | {} |\n"), {}),
     "ARFF with strings": (
         "@relation r\n@attribute who string\n@attribute 'U in' real\n@attribute P real\n@data\n"
@@ -151,12 +155,13 @@ def test_a_refusal_names_the_true_cause(saved, content, message):
 
 def test_matlab_and_hdf5(tmp_path):
     savemat(tmp_path / "plain.mat", {"light": Y, "volts": X, "note": "text", "gain": 2})
+    savemat(tmp_path / "v4.mat", {"light": Y, "volts": X}, format="4")
     savemat(tmp_path / "struct.mat", {"sweep": {"volts": X, "light": Y}})
     image = np.arange(120).reshape(10, 12)
     with h5py.File(tmp_path / "sweep.h5", "w") as file, h5py.File(tmp_path / "v73.mat", "w") as v73:
         file["run/volts"], file["run/light"], v73["image"] = X, Y, image.T
         v73["image"].attrs["MATLAB_class"] = "double"
-    for name in ("plain.mat", "struct.mat", "sweep.h5"):
+    for name in ("plain.mat", "v4.mat", "struct.mat", "sweep.h5"):
         np.testing.assert_equal(read_curves(tmp_path / name), (X, Y))
     np.savetxt(tmp_path / "image.csv", image + 0.5, delimiter=",")
     np.testing.assert_equal(read_picture(tmp_path / "v73.mat"), image)
@@ -166,7 +171,7 @@ def test_matlab_and_hdf5(tmp_path):
         read_curves(tmp_path / "unclear.mat")
 
 
-def test_a_matlab_object_does_not_hide_the_arrays_beside_it(tmp_path):
+def test_a_matlab_object_hides_neither_the_arrays_beside_it_nor_their_size(tmp_path):
     def element(kind, content):
         return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
 
@@ -176,6 +181,16 @@ def test_a_matlab_object_does_not_hide_the_arrays_beside_it(tmp_path):
     opaque = element(14, element(6, struct.pack("<II", 17, 0)) + names + reference.getvalue()[128:])
     path.write_bytes(path.read_bytes() + opaque)
     np.testing.assert_equal(read_curves(path), (X, Y))
+    savemat(path, {"huge": csc_matrix((20_000, 20_000))})
+    path.write_bytes(path.read_bytes() + opaque)
+    with pytest.raises(Refusal, match="3,200,000,000 bytes; the limit"):
+        read_curves(path)
+
+
+def test_a_hash_in_a_cell_is_no_remark(saved):
+    cells = ["# 3", "#ff0000", "lens # two", "#N/A"]
+    table = read_table(saved("U\tKind\n" + "".join(f"{n}\t{cell}\n" for n, cell in enumerate(cells * 3))))
+    assert table.columns[1].distinct[0] == cells
 
 
 def test_a_setting_beside_the_first_row_does_not_make_it_a_header(saved):
