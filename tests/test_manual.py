@@ -17,12 +17,16 @@ FENCE = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^(?: {4})?(?:uv run )?labctl (.+)", re.MULTILINE)
 
 
-def pages(having=None):
-    chosen = [page for page in PAGES if not having or having.search(page.read_text(encoding="utf-8"))]
+def pages(having=None, slow=()):
+    chosen = [
+        pytest.param(page, marks=pytest.mark.slow if page.name in slow else ())
+        for page in PAGES
+        if not having or having.search(page.read_text(encoding="utf-8"))
+    ]
     return pytest.mark.parametrize("page", chosen, ids=lambda page: page.relative_to(ROOT).as_posix())
 
 
-@pages(FENCE)
+@pages(FENCE, slow=("python.md", "reports.md", "sweep.md", "tutorial.md"))
 def test_examples_run(page, run_labctl, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

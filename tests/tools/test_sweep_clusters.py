@@ -99,6 +99,7 @@ def test_the_command_finds_a_finished_sweep_done(local, grid, run_labctl):
     assert [Path(file).read_bytes()[1:4] for file in result["figures"]] == [b"PNG", b"PDF", b"?xm"]
 
 
+@pytest.mark.slow
 def test_a_separate_scheduler_gives_the_same_table(local, grid, cluster, tmp_path):
     with distributed.get_task_stream(cluster.client) as stream:
         result = run_sweep("wine", grid, out=tmp_path, scheduler=cluster.address)

@@ -77,6 +77,7 @@ def wait_for_progress(process, folder):
         time.sleep(0.005)
 
 
+@pytest.mark.slow
 def test_killed_outright_it_resumes_to_the_same_weights(tiny_bench, tmp_path):
     whole = labctl.train("wine", tiny_bench(), out=tmp_path / "whole", max_frames=1500)
     folder, rng = tmp_path / "killed", random.Random(0)
