@@ -13,6 +13,7 @@ from labctl.cli import main
 
 # Test processes run side by side, and each starts others.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of them compiles every library anew
 
 # A shell's background job ignores these signals, and so would each program that a test starts and signals.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -7,6 +7,7 @@ import tomllib
 import pytest
 
 
+@pytest.mark.slow
 def test_wine_over_the_wire_is_within_3_points_of_sim(emulate, run_labctl, tmp_path):
     pytest.importorskip("pypylon")
 
