@@ -33,6 +33,7 @@ def test_truncated_runs_give_table_4(name, least_converged, most_error, request,
         assert row["test_error_percent"] <= most_error
 
 
+@pytest.mark.slow
 def test_local_rule_command(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "square-law.png").write_text("mine")

@@ -30,6 +30,7 @@ def wine_csv(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_the_main_command_on_the_reference_bench(run_labctl, tmp_path):
     code, result, _ = run_labctl("train", "wine", "--rule", "local-dither", "--out", tmp_path, "--json")
     assert code == 0
