@@ -1,5 +1,6 @@
 """Turns a text file or a workbook into lines."""
 
+import io
 import locale
 import re
 import warnings
@@ -20,7 +21,8 @@ _CELL_OF_SEVERAL_LINES = re.compile(r'"(?<![^\n\t;,|]")(?:[^"\n]|"")*+\n(?:[^"]|
 def text_lines(path: Path) -> list[str]:
     readings = from_path(path, cp_isolation=ENCODINGS, threshold=float("inf"))
     text = str(min(readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset)).rstrip("\x1a")
-    text = text.replace("\0", "").replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\0", "").replace("\ufeff", "")
+    text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
     if len(re.findall(r"[\x01-\x08\x0e-\x19]", text[:2000])) > 0.02 * len(text[:2000]):
         raise Refusal(f"{path} is a binary file that labctl does not read. Unpack it, or save it as CSV.")
     return _CELL_OF_SEVERAL_LINES.sub(lambda cell: cell[0].replace("\n", " "), text).split("\n")
