@@ -63,6 +63,8 @@ BUILDS = {
     "ring spots": simulating(cameras={"spot_shape": "ring"}),
     "double spots": simulating(cameras={"spot_shape": "double"}),
 }
+BUILDS["strips on whole pixels"] = merge(BUILDS["strips"], simulating(lenslets={"angle_deg": 0}))
+BUILDS["shared strips"] = merge(BUILDS["strips"], {"optics": {"inputs": "shared"}})
 TRAITS = {
     "grey curve by place": simulating(panels={"curve_variation": 0.08}),
     "pixels that disturb each other": simulating(panels={"pixel_crosstalk": 0.4}),
@@ -208,6 +210,8 @@ def test_deep_panels_are_given_sixteen_bits(monkeypatch):
         ("imaging", {"summing": "lenslets"}, 'set optics.summing = "camera"'),
         ("strips", {"summing": "camera"}, "leave out optics.summing"),
         ("shared", {"inputs": "own"}, 'set optics.inputs = "shared"'),
+        ("shared strips", {"inputs": "own"}, 'set optics.inputs = "shared"'),
+        ("strips on whole pixels", {"inputs": "shared"}, 'set optics.inputs = "own"'),
     ],
 )
 def test_a_bench_file_that_names_another_build_is_told_the_right_one(build, said, advice, monkeypatch):

@@ -40,7 +40,9 @@ def _patches(lattice: NeuronLattice) -> tuple[Floats, int]:
     side_px = max(round(min(0.6 * lattice.pitch_px, 0.25 * area_px**0.5, LARGEST_PATCH_PX)), 2)
     if np.linalg.norm(lattice.basis_px[1]) > 3 * lattice.pitch_px:
         shares = np.add.outer(np.linspace(-0.3, 0.3, PATCHES), 0.14 * (lattice.grid[:, 0] % 2 - 0.5))
-        return shares[..., None] * lattice.basis_px[1], side_px
+        # Patches on one line would fit shared inputs and own ones alike.
+        zigzag_px = np.outer(0.12 * (-1) ** np.arange(PATCHES), lattice.basis_px[0])
+        return shares[..., None] * lattice.basis_px[1] + zigzag_px[:, None], side_px
     angles = 2 * np.pi * np.arange(PATCHES) / PATCHES + 0.3
     offsets_px = 0.26 * lattice.pitch_px * np.column_stack([np.sin(angles), np.cos(angles)])
     return offsets_px[:, None] + np.zeros_like(lattice.centres_px), side_px
@@ -100,8 +102,7 @@ def _require_stated_path(context: CalibrationContext, lattice: NeuronLattice, pa
     if pairs.seen.sum() < 4 * PATCHES:
         raise DeviceFault(
             "hardly any neuron sees input_panel through weight_panel. Check with `labctl align` that the "
-            "one is "
-            "imaged on the other"
+            "one is imaged on the other"
         )
     misfits = {}
     for path in ("own", "shared"):

@@ -34,10 +34,6 @@ class NeuronLattice:
     def pitch_px(self) -> float:
         return float(np.linalg.norm(self.basis_px, axis=1).min())
 
-    @property
-    def is_line(self) -> bool:
-        return not self.grid[:, 1].any()
-
 
 def find_neurons(context: CalibrationContext, probe: Probe, log: list[Floats]) -> NeuronLattice:
     role = context.roles.weight_panel
