@@ -30,7 +30,7 @@ def _labctl_scratch_home(tmp_path_factory: pytest.TempPathFactory) -> Path:
 @pytest.fixture
 def sim_bench(
     request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch, _labctl_scratch_home: Path
-) -> Iterator["Bench"]:
+) -> Iterator[Bench]:
     """A calibrated simulated bench, in the same state for every test.
 
     Choose it with the `labctl_bench` marker, `--labctl-bench` or the ini key `labctl_bench`.

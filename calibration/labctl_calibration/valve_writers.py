@@ -144,7 +144,7 @@ class SourceWriter(ValveWriter):
 
     def scene(self, light: ArrayLike) -> tuple[Scene, Floats]:
         """A scene with no power in it stands for a blocked beam."""
-        wanted = float(np.max(light))
+        wanted = float(np.asarray(light).max())
         if wanted < self.least / 2:
             return Scene(), np.zeros(1)
         power_mw = min(max(float(f"{wanted:.3g}"), self.least), self.most)

@@ -19,9 +19,7 @@ Exposures = dict[str, tuple[float, Image]]
 Arrived = Callable[[Exposures], None]
 
 
-def rounds(
-    cameras: Mapping[str, Camera[Any]], clock: Clock, call: Call, burst: bool
-) -> Generator[Exposures, None, None]:
+def rounds(cameras: Mapping[str, Camera[Any]], clock: Clock, call: Call, burst: bool) -> Generator[Exposures]:
     """Exposures of all the cameras together: one round, or as many as the caller takes."""
     if not burst:
         yield _once(cameras, clock, call)

@@ -7,7 +7,7 @@ A call that raises `PassingFault` must be safe to repeat.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,16 +27,8 @@ from labctl_drivers.settings import (
 PanelImage = NDArray[np.unsignedinteger[Any]]
 Image = NDArray[np.unsignedinteger[Any]]
 
-SettingsT = TypeVar("SettingsT", bound=DeviceSettings)
-PanelT = TypeVar("PanelT", bound=PanelSettings)
-CameraT = TypeVar("CameraT", bound=CameraSettings)
-ValveT = TypeVar("ValveT", bound=ValveSettings)
-SourceT = TypeVar("SourceT", bound=SourceSettings)
-ShutterT = TypeVar("ShutterT", bound=ShutterSettings)
-MeterT = TypeVar("MeterT", bound=PowerMeterSettings)
 
-
-class Device(ABC, Generic[SettingsT]):
+class Device[SettingsT: DeviceSettings](ABC):
     """Constructing a device touches no hardware; `connect` does."""
 
     Settings: ClassVar[type[DeviceSettings]] = DeviceSettings
@@ -59,7 +51,7 @@ class Device(ABC, Generic[SettingsT]):
         """Stop whatever could harm a person or the valve, and confirm it."""
 
 
-class Panel(Device[PanelT]):
+class Panel[PanelT: PanelSettings](Device[PanelT]):
     Settings: ClassVar[type[DeviceSettings]] = PanelSettings
     bits: int = 8
     """A panel that has more says so once it is connected."""
@@ -88,7 +80,7 @@ class Panel(Device[PanelT]):
         """Keep the panel responsive while labctl waits. Raise `PanelLost` while its picture is wrong."""
 
 
-class Camera(Device[CameraT]):
+class Camera[CameraT: CameraSettings](Device[CameraT]):
     """After `connect`, `shape`, `full_scale` and `exposure_range_s` describe the camera."""
 
     Settings: ClassVar[type[DeviceSettings]] = CameraSettings
@@ -126,7 +118,7 @@ class Camera(Device[CameraT]):
             yield start_s, self.fetch()
 
 
-class Switched(Device[SettingsT]):
+class Switched[SettingsT: DeviceSettings](Device[SettingsT]):
     """A device with an output that is off when safe."""
 
     @abstractmethod
@@ -145,7 +137,7 @@ class Switched(Device[SettingsT]):
         self.set_on(False)
 
 
-class LightValve(Switched[ValveT]):
+class LightValve[ValveT: ValveSettings](Switched[ValveT]):
     """The valve's AC drive. `set_on(True)` must fail until a drive without DC is confirmed."""
 
     Settings: ClassVar[type[DeviceSettings]] = ValveSettings
@@ -165,7 +157,7 @@ class LightValve(Switched[ValveT]):
     def _set_drive(self, drive_vrms: float, drive_hz: float) -> None: ...
 
 
-class Source(Switched[SourceT]):
+class Source[SourceT: SourceSettings](Switched[SourceT]):
     Settings: ClassVar[type[DeviceSettings]] = SourceSettings
 
     def set_power(self, power_mw: float) -> None:
@@ -178,11 +170,11 @@ class Source(Switched[SourceT]):
     def _set_power(self, power_mw: float) -> None: ...
 
 
-class Shutter(Switched[ShutterT]):
+class Shutter[ShutterT: ShutterSettings](Switched[ShutterT]):
     Settings: ClassVar[type[DeviceSettings]] = ShutterSettings
 
 
-class PowerMeter(Device[MeterT]):
+class PowerMeter[MeterT: PowerMeterSettings](Device[MeterT]):
     Settings: ClassVar[type[DeviceSettings]] = PowerMeterSettings
 
     @abstractmethod

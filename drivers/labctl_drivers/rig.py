@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +31,6 @@ RETRY_PAUSE_S = 0.05
 POLL_S = 0.01
 LONGEST_PAUSE_S = 600.0
 
-T = TypeVar("T")
 log = logging.getLogger("labctl.rig")
 
 
@@ -62,7 +61,7 @@ class Rig:
     def __contains__(self, role: object) -> bool:
         return role in self.devices
 
-    def get(self, role: str, kind: Callable[..., T]) -> T:
+    def get[T](self, role: str, kind: Callable[..., T]) -> T:
         """The device in a role, typed as its kind."""
         return self.devices[role]  # type: ignore[return-value]
 
@@ -138,7 +137,7 @@ class Rig:
                 log.warning("%s did not close: %s", role, error)
         self.identities.clear()
 
-    def retry(self, what: str, call: Callable[[], T], attempts: int = ATTEMPTS) -> T:
+    def retry[T](self, what: str, call: Callable[[], T], attempts: int = ATTEMPTS) -> T:
         """Make a call again after each passing fault, a bounded number of times."""
         for attempt in range(1, attempts):
             try:
@@ -152,7 +151,7 @@ class Rig:
         except PassingFault as fault:
             raise DeviceFault(f"{what} failed {attempts} times in a row: {fault}") from fault
 
-    def _call(self, what: str, call: Callable[[], T]) -> T:
+    def _call[T](self, what: str, call: Callable[[], T]) -> T:
         is_manual = what in self.devices and self.devices[what].manual
         with self.watch.prompt() if is_manual else self.outputs.turn(what):
             return call()
@@ -266,7 +265,7 @@ class Rig:
         """Wait until the light has settled, then read a power meter."""
         return self.measure(role, self.get(role, PowerMeter).read_power_w)
 
-    def measure(self, what: str, read: Callable[[], T]) -> T:
+    def measure[T](self, what: str, read: Callable[[], T]) -> T:
         """Wait until the light has settled and `read` it, again if the bench was made dark meanwhile."""
         while True:
             self.wait()

@@ -19,7 +19,7 @@ class Scene:
     until_s: float | None = None
     """The cameras take a burst until the change is this old. None is a single exposure."""
 
-    def then(self, other: "Scene") -> "Scene":
+    def then(self, other: Scene) -> Scene:
         """Both in one frame. The other has the last word on each setting, and the later timing holds."""
         later = max((other, self), key=lambda scene: -1.0 if scene.settle_s is None else scene.settle_s)
         return Scene(
@@ -30,7 +30,7 @@ class Scene:
             later.until_s,
         )
 
-    def no_sooner_than(self, settle_s: float) -> "Scene":
+    def no_sooner_than(self, settle_s: float) -> Scene:
         """With its exposures put off. A burst keeps its length."""
         delay_s = max(settle_s - (self.settle_s or 0.0), 0.0)
         until_s = None if self.until_s is None else self.until_s + delay_s

@@ -35,7 +35,7 @@ LOSSES = {
     pygame.WINDOWHIDDEN: "hidden, minimised or destroyed",
     pygame.WINDOWMINIMIZED: "hidden, minimised or destroyed",
 }
-_open_panels: list["WindowPanel"] = []
+_open_panels: list[WindowPanel] = []
 _x_watch = XWatch()
 
 

@@ -46,7 +46,7 @@ class PatternGrid:
 
 def draw(controls: Controls, grid: PatternGrid, shapes: Shapes) -> dict[str, PanelImage]:
     """An image for each panel. One that does not hold the pattern is open, so that the other can be seen."""
-    images = {}
+    images: dict[str, PanelImage] = {}
     for role, shape in shapes.items():
         is_input = role == FIRST_STAGE.input_panel
         scale = grid.magnification if is_input else 1.0

@@ -43,7 +43,7 @@ def align_in_window(aligner: Aligner) -> View:
                         return view
                     press(aligner, key)
                     wait_s = 0
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 return view
 
 

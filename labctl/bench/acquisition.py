@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 from labctl.bench.stage import Pictures, WorkingStage
 from labctl_calibration.model.detection import BadFrame
@@ -15,7 +14,6 @@ from labctl_drivers.scenes import Scene
 
 ATTEMPTS = 4
 
-T = TypeVar("T")
 log = logging.getLogger("labctl.bench")
 
 
@@ -38,7 +36,7 @@ class FrameFailed(BenchMoved):
         self.bad = bad
 
 
-def finish(
+def finish[T](
     stage: WorkingStage, scene: Scene, read: Callable[[Pictures], T], following: Scene | None = None
 ) -> T:
     """Capture and read a scene that has been presented. A second take waits until the light is still."""
@@ -64,7 +62,7 @@ def finish(
     raise AssertionError
 
 
-def take(stage: WorkingStage, scene: Scene, read: Callable[[Pictures], T]) -> T:
+def take[T](stage: WorkingStage, scene: Scene, read: Callable[[Pictures], T]) -> T:
     stage.rig.present(scene)
     return finish(stage, scene, read)
 

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -23,11 +23,9 @@ from labctl_calibration.model.encoder import Rows
 from labctl_calibration.model.frames import FramePlan
 from labctl_drivers.arrays import Floats
 
-T = TypeVar("T")
-
 
 class Attendant(Protocol):
-    def __call__(self, work: Callable[[], T]) -> T:
+    def __call__[T](self, work: Callable[[], T]) -> T:
         """Do work that takes frames: after any check that is due, and again if the bench needed repair."""
 
 

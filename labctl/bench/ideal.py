@@ -47,7 +47,7 @@ class IdealBench(Bench):
 
     def _multiply(self, weights: Floats, inputs: Floats) -> Floats:
         self.count(self.scheme().product_frames((len(inputs), len(weights), inputs.shape[1])))
-        return inputs @ weights.T
+        return np.asarray(inputs @ weights.T)
 
     def layered_engine(self, scheme: LayerScheme, neuron: Neuron | None = None) -> LayeredEngine:
         return ExactEngine(self, scheme, neuron or ShiftedSigmoid())
@@ -77,4 +77,4 @@ class ExactEngine(LayeredEngine):
 
     def signed_sums(self, weights: Floats, signs: Floats) -> Floats:
         self.bench.count(self.scheme.sum_frames([Layer(weights, np.zeros(len(weights)), signs).shape]))
-        return signs @ weights.T
+        return np.asarray(signs @ weights.T)

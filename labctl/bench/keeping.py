@@ -40,7 +40,7 @@ def keep(save: Callable[[Path], None], path: Path) -> Path:
     for folder in (Path.cwd, Path.home, tempfile.gettempdir):
         try:
             save(spare := Path(folder()) / path.name)
-        except (OSError, RuntimeError):  # RuntimeError: this user has no home folder
+        except OSError, RuntimeError:  # RuntimeError: this user has no home folder
             continue
         log.warning("%s, so it is in %s. Move it to that folder once there is room", failure, spare)
         return spare

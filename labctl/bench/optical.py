@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +34,6 @@ from labctl_drivers.errors import Refusal
 IDLE_S = 600.0
 """After so long without a frame, the sources are found anew."""
 
-T = TypeVar("T")
 log = logging.getLogger("labctl.bench")
 
 
@@ -216,7 +215,7 @@ class OpticalBench(Bench):
         self._checked_at, self._used_at_s = self.frames, self.seconds
         return changed
 
-    def _attend(self, work: Callable[[], T]) -> T:
+    def _attend[T](self, work: Callable[[], T]) -> T:
         self.rig.attend()
         if self.seconds - self._used_at_s > IDLE_S or self.rig.watch.darkenings != self._darkenings:
             self._wake()

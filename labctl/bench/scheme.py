@@ -56,7 +56,7 @@ class LayerScheme:
         """A frame holds one pattern, so a larger batch saves nothing."""
         return self.cascade or self.shared_inputs
 
-    def with_slots(self, slots: int) -> "LayerScheme":
+    def with_slots(self, slots: int) -> LayerScheme:
         """After neurons were retired."""
         if slots == self.slots:
             return self

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
+from labctl.bench.base import Bench
 from labctl.bench.linear import signed_product
 from labctl.bench.scheme import LayerScheme
 from labctl.learning.compensation import differential_split, positive_layer
@@ -14,9 +15,6 @@ from labctl.learning.network import Forward, Network, weighted_sums
 from labctl.learning.neurons import Neuron
 from labctl_drivers.arrays import Floats
 from labctl_drivers.errors import Refusal
-
-if TYPE_CHECKING:
-    from labctl.bench.base import Bench
 
 # A calibration states its product error as a share of the largest product in frames whose inputs are scaled
 # by 1, 3/4, 1/2 and 1/4. This is the rms of those scales, and turns it into a share of each frame's largest.
@@ -70,7 +68,7 @@ class FastModel:
         self.frames = 0
 
     @classmethod
-    def of(cls, bench: "Bench", *, seed: int = 0, noise: float = 1.0) -> Self:
+    def of(cls, bench: Bench, *, seed: int = 0, noise: float = 1.0) -> Self:
         """Model a bench, calibrating it first if need be. The model outlives the bench's `with` block.
 
         Parameters
@@ -95,7 +93,7 @@ class FastModel:
 
     def multiply(self, weights: Floats, inputs: Floats) -> Floats:
         """As `Bench.multiply`: (J, I) and (B, I), from 0 to 1, to the (B, J) products."""
-        products = inputs @ weights.T
+        products: Floats = inputs @ weights.T
         self.frames += self._scheme.product_frames((*products.shape, weights.shape[1]))
         return products + self._sum_noise(np.abs(products), weights.shape[1], products.shape)
 

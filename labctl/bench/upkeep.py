@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from labctl.bench import checks
 from labctl.bench.acquisition import BenchMoved, FrameFailed
@@ -15,7 +14,6 @@ HEADROOM = 1.4
 MOST_REPEATS = 8
 LENIENT_FRAMES = 4000
 
-T = TypeVar("T")
 log = logging.getLogger("labctl.bench")
 
 
@@ -32,7 +30,7 @@ def check(stage: WorkingStage, thorough: bool = False) -> bool:
     return (stage.calibration.has("valve") and survey_valve(stage, thorough)) or changed
 
 
-def surviving(stages: Sequence[WorkingStage], survey: Callable[[], bool], work: Callable[[], T]) -> T:
+def surviving[T](stages: Sequence[WorkingStage], survey: Callable[[], bool], work: Callable[[], T]) -> T:
     """Do the work. If a frame fails for good, `survey` the bench and do the work again.
 
     A bench that then looks healthy may have met a passing fault; next, a pattern that is hard on its optics;

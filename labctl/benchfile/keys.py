@@ -2,15 +2,13 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
 CLOSE = 0.7
 SMALLEST, LARGEST = 1e-20, 1e20
 """No quantity of a bench lies beyond these, and arithmetic on one that did would overflow."""
-
-ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
 def unknown_key(path: str, key: str, valid: Iterable[str]) -> str:
@@ -24,7 +22,9 @@ def unknown_key(path: str, key: str, valid: Iterable[str]) -> str:
     return f"unknown key '{path}{key}'; {hint if keys else 'this table takes no keys'}"
 
 
-def validate(model: type[ModelT], table: Mapping[str, Any], path: str, problems: list[str]) -> ModelT | None:
+def validate[ModelT: BaseModel](
+    model: type[ModelT], table: Mapping[str, Any], path: str, problems: list[str]
+) -> ModelT | None:
     """Build the model, or add what is wrong with the table to `problems`."""
     try:
         built = model.model_validate(table)

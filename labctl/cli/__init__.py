@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 INTERRUPTED = 130
 
 
-def build_app() -> "typer.Typer":
+def build_app() -> typer.Typer:
     import pkgutil
 
     import typer

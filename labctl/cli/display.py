@@ -47,7 +47,7 @@ class Display(logging.Handler):
     def calibrating(self, step: str) -> None:
         self.say(f"Calibrating: {step}")
 
-    def moved(self, run: "Run") -> None:
+    def moved(self, run: Run) -> None:
         trainer = run.trainer
         if trainer.activity == "Pretraining":
             title, count = trainer.activity, (round(100 * trainer.pretraining_share), 100, "percent")
@@ -56,10 +56,10 @@ class Display(logging.Handler):
             count = (*trainer.frames_done_and_due(), "frames")
         self._show(title, *count, trainer.bench)
 
-    def scored(self, done: int, total: int, bench: "Bench") -> None:
+    def scored(self, done: int, total: int, bench: Bench) -> None:
         self._show("Scoring", done, total, "rows", bench)
 
-    def _show(self, title: str, done: int, total: int, unit: str, bench: "Bench") -> None:
+    def _show(self, title: str, done: int, total: int, unit: str, bench: Bench) -> None:
         now = time.monotonic()
         first_s, first_done = self._first.setdefault(unit, (now, done))
         if now - self._drawn_at < (REDRAW_S if self.console.is_terminal else PLAIN_LINE_S):

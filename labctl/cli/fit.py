@@ -60,7 +60,7 @@ def fit(
     emit(result, "\n".join(lines), as_json)
 
 
-def _summary(curves: "Curves", response: "Response") -> dict[str, Any]:
+def _summary(curves: Curves, response: Response) -> dict[str, Any]:
     import numpy as np
 
     low, high = response.branch
@@ -103,7 +103,7 @@ def _describe(result: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _write_table(path: Path, curves: "Curves", response: "Response") -> None:
+def _write_table(path: Path, curves: Curves, response: Response) -> None:
     from labctl.tables.spreadsheets import never_a_formula
 
     x, y = response.sample()

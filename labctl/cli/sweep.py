@@ -104,7 +104,7 @@ def _text(result: dict[str, Any]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
         [
-            *("  ".join(map(str.rjust, row, widths)) for row in cells),
+            *("  ".join(map(str.rjust, row, widths, strict=True)) for row in cells),
             *result["cautions"],
             "All figures are simulated.",
             f"Table: {result['table']}",

@@ -34,7 +34,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: Any) -> "Split":
+    def __getitem__(self, rows: Any) -> Split:
         return Split(self.features[rows], self.labels[rows])
 
     @cached_property

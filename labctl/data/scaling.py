@@ -43,7 +43,7 @@ class Scaling:
     fill: Floats
 
     @classmethod
-    def fit(cls, train_features: ArrayLike) -> "Scaling":
+    def fit(cls, train_features: ArrayLike) -> Scaling:
         """Learn each feature's range and median from the training rows, of shape (rows, features)."""
         features = np.asarray(train_features)
         low, high, fill = np.zeros((3, features.shape[1]))
@@ -73,5 +73,5 @@ class Scaling:
         return {"low": self.low.tolist(), "high": self.high.tolist(), "fill": self.fill.tolist()}
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "Scaling":
+    def from_dict(cls, stored: Mapping[str, Any]) -> Scaling:
         return cls(*(np.array(stored[key], dtype=float) for key in ("low", "high", "fill")))

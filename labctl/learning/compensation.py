@@ -43,7 +43,7 @@ class PositiveLayer:
 
     def exact_sums(self, inputs: Floats) -> Floats:
         """m = ΣW′a with the always-lit cell, computed by the host. Inputs are (B, I)."""
-        return inputs @ self.weights[..., :-1].mT + self.weights[..., None, :, -1]
+        return np.asarray(inputs @ self.weights[..., :-1].mT + self.weights[..., None, :, -1])
 
 
 def weight_minimum(weights: Floats, biases: Floats, minimum: Minimum = "neuron") -> Floats:

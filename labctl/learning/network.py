@@ -38,7 +38,7 @@ class Forward:
 
 def weighted_sums(weights: Floats, biases: Floats, inputs: Floats) -> Floats:
     """s = W·a − θ, as (B, J)."""
-    return inputs @ weights.mT - biases[..., None, :]
+    return np.asarray(inputs @ weights.mT - biases[..., None, :])
 
 
 def exact_forward(network: Network, neuron: Neuron, inputs: Floats) -> Forward:

@@ -87,7 +87,7 @@ class ValveCurve(Neuron):
         outputs = np.array(outputs, dtype=float)
         if self.sums.ndim != 1 or self.sums.shape != outputs.shape or self.sums.size < 2:
             raise Refusal("A valve curve needs two or more sums, and one output for each.")
-        if not (np.isfinite([self.sums, outputs]).all() and (np.diff(self.sums) > 0).all()):
+        if not (np.isfinite(np.append(self.sums, outputs)).all() and (np.diff(self.sums) > 0).all()):
             raise Refusal("A valve curve needs finite numbers, with the sums in rising order.")
         if outputs[-1] <= outputs[0]:
             raise Refusal("A valve curve must rise. Check the valve's drive, and calibrate again.")

@@ -25,7 +25,7 @@ class RuleFailed(Refusal):
 
 
 def host_signed_sums(weights: Floats, signs: Floats) -> Floats:
-    return signs @ weights.mT
+    return np.asarray(signs @ weights.mT)
 
 
 @dataclass(frozen=True, eq=False)

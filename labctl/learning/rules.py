@@ -20,7 +20,7 @@ def output_error(forward: Forward, targets: Floats, neuron: Neuron) -> Floats:
 
 def backprop_signal(signal_above: Floats, weights_above: Floats, slope: Floats) -> Floats:
     """Eq. 5: the error sent back through the weights."""
-    return slope * (signal_above @ weights_above)
+    return np.asarray(slope * (signal_above @ weights_above))
 
 
 def broadcast_scalar(error: Floats, direction_sums: Floats) -> Floats:

@@ -66,7 +66,7 @@ class LiveFeed(Watcher):
         if self._is_asked_to_stop():
             raise Stopped("stopped during calibration")
 
-    def moved(self, run: "Run") -> None:
+    def moved(self, run: Run) -> None:
         if (now_s := time.perf_counter()) >= self._look_at_s:
             self._look_at_s = now_s + LOOK_EVERY_S
             if not self._first or run.trainer.activity == "Pretraining":
@@ -94,7 +94,7 @@ class LiveFeed(Watcher):
         self._publish_at_s = max(self._publish_at_s, start_s + took_s / MOST_SHARE_OF_TIME)
         return True
 
-    def _status(self, run: "Run") -> dict[str, Any]:
+    def _status(self, run: Run) -> dict[str, Any]:
         from labctl.monitor.showing import sum_points
         from labctl.report.history import RunProgress
 

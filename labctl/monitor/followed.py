@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from labctl.monitor.mailbox import Mailbox, Snapshot
 from labctl.monitor.showing import sum_points
@@ -19,8 +19,6 @@ ASK_EVERY_S = 0.5
 FRESH_S = 3.0
 OUTDATED_SNAPSHOT_S = 30.0
 """A snapshot this much older than the checkpoint was written for a page that has since been closed."""
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ class FollowedRun:
             curves=self._read(folder.metrics_file, self._curves, {}),
         )
 
-    def _read(self, file: Path, read: Callable[[], T], absent: T) -> T:
+    def _read[T](self, file: Path, read: Callable[[], T], absent: T) -> T:
         """What a file holds, read again only once it has changed."""
         try:
             stat = file.stat()
@@ -91,7 +89,7 @@ class FollowedRun:
                 self._cache[file] = version, read()
         except FileNotFoundError:
             self._cache.pop(file, None)
-        except (OSError, Refusal):  # in use: the next refresh tries again
+        except OSError, Refusal:  # in use: the next refresh tries again
             pass
         return self._cache[file][1] if file in self._cache else absent
 

@@ -67,7 +67,7 @@ def _draw(names: Sequence[str], split: str, labels: Ints, predicted: Ints, axes:
     axes.spines[:].set_visible(False)
     width_points = _name_classes(axes, names)
     size = min(FONT_POINTS, 1.4 * width_points / count / len(str(matrix.max())), 0.8 * HEIGHT_POINTS / count)
-    for row, column in np.argwhere(matrix) if size >= LEAST_COUNT_POINTS else ():
+    for row, column in np.argwhere(matrix).tolist() if size >= LEAST_COUNT_POINTS else ():
         colour = "white" if percents[row, column] > 55 else "black"
         text = str(matrix[row, column])
         axes.text(column + 1, row + 1, text, ha="center", va="center", color=colour, fontsize=size)

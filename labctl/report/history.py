@@ -89,7 +89,7 @@ def read_checkpoint(folder: RunFolder, record: Mapping[str, Any]) -> tuple[RunPr
 
 def sum_pairs(job: Job) -> list[tuple[Floats, Floats]]:
     """For each layer, the exact sums of the inputs that it really had, and the sums that the run used."""
-    exact = map(weighted_sums, job.network.weights, job.network.biases, job.activations)
+    exact = map(weighted_sums, job.network.weights, job.network.biases, job.activations[:-1], strict=True)
     return [(each.ravel(), measured.ravel()) for each, measured in zip(exact, job.sums, strict=True)]
 
 

@@ -49,4 +49,4 @@ def table(rows: Sequence[Row], extra_columns: Mapping[str, str]) -> str:
             line += [" +/- ".join(ours) or "-", "-" if theirs is None else f"{theirs:g}"]
         lines.append(line + ["-" if row[key] is None else str(row[key]) for key in extra_columns])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join("  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines)

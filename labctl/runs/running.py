@@ -51,7 +51,7 @@ class Watcher:
     def calibrating(self, step: str) -> None:
         """A step of the calibration begins."""
 
-    def moved(self, run: "Run") -> None:
+    def moved(self, run: Run) -> None:
         """The trainer has reached a safe point."""
 
 
@@ -149,7 +149,9 @@ class Run:
                 f"{name}_predicted": trainer.predictions[name],
             }
         if job := trainer.latest:
-            exact = list(map(weighted_sums, job.network.weights, job.network.biases, job.activations))
+            exact = list(
+                map(weighted_sums, job.network.weights, job.network.biases, job.activations[:-1], strict=True)
+            )
             scores |= numbered("measured_sums", job.sums) | numbered("exact_sums", exact)
             scores |= numbered("measured_activations", job.activations[1:])
             scores |= numbered(

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from labctl.training import RunSetup
 
 
-def next_step(folder: "RunFolder", record: Mapping[str, Any]) -> str:
+def next_step(folder: RunFolder, record: Mapping[str, Any]) -> str:
     """What to do with a run that did not finish, given how it ended."""
     kind, resume = record.get("ending", {}).get("kind"), ("resume", folder.path)
     if kind == "diverged":
@@ -66,7 +66,7 @@ def score_text(figures: Mapping[str, Any]) -> str:
     )
 
 
-def pretraining_advice(setup: "RunSetup") -> str | None:
+def pretraining_advice(setup: RunSetup) -> str | None:
     if setup.settings.pretrain or setup.fine_tuning or (epochs := setup.epochs) >= 1:
         return None
     return (

@@ -27,7 +27,7 @@ LONGEST_FAREWELL_S = 20.0
 GUARDIAN = [sys.executable, "-P", "-c", "from labctl.safety.guardian import main; main()"]
 
 
-def real_devices(bench_file: "BenchFile", rig: Rig) -> dict[str, Device[Any]]:
+def real_devices(bench_file: BenchFile, rig: Rig) -> dict[str, Device[Any]]:
     from labctl.benchfile.model import SIMULATED_DRIVER
 
     entries = bench_file.devices
@@ -35,7 +35,7 @@ def real_devices(bench_file: "BenchFile", rig: Rig) -> dict[str, Device[Any]]:
 
 
 @contextlib.contextmanager
-def guard(bench_file: "BenchFile", rig: Rig) -> Iterator[None]:
+def guard(bench_file: BenchFile, rig: Rig) -> Iterator[None]:
     """Lock the bench and watch over it. Connect inside this, and close the devices before leaving it.
 
     The guardian switches everything off again even after a good end: that covers a clean-up that was
@@ -104,7 +104,7 @@ def _guardian(orders: dict[str, Any]) -> Iterator[None]:
                 process.wait(LONGEST_FAREWELL_S)
 
 
-def _start_detached(command: list[str]) -> "subprocess.Popen[bytes]":
+def _start_detached(command: list[str]) -> subprocess.Popen[bytes]:
     """Start a process that no Ctrl-C, hang-up or closed console reaches."""
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     if sys.platform == "win32":

@@ -107,7 +107,7 @@ def _forget_holder(key: str) -> None:
 def _holder(key: str) -> Holder | None:
     try:
         return Holder(*json.loads(_path(key, "holder").read_bytes()))
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return None
 
 

@@ -71,7 +71,7 @@ def _output_tables(bench: str) -> dict[str, Any]:
     except Refusal as refusal:
         try:
             tables = dict(tomllib.loads(Path(bench).read_text(encoding="utf-8-sig"))["devices"])
-        except (OSError, ValueError, LookupError, TypeError):
+        except OSError, ValueError, LookupError, TypeError:
             raise refusal from None
     # A misspelt role may be an output, so it is kept, and reported as failed.
     return {role: table for role, table in tables.items() if issubclass(ROLES.get(role, Switched), Switched)}

@@ -105,7 +105,7 @@ def _line_label(grid: Grid, keys: Sequence[str], values: Sequence[Any]) -> str:
     numbers = (
         list(map(cell, grid.axes[key])).index(value) + 1 for key, value in zip(keys, values, strict=True)
     )
-    return textwrap.fill(", ".join(map(value_label, values, numbers)), LEGEND_CHARACTERS)
+    return textwrap.fill(", ".join(map(value_label, values, numbers, strict=True)), LEGEND_CHARACTERS)
 
 
 def _style(index: int, joined: bool) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def reading(path: Path) -> Iterator[list[str]]:
             members = ZipFile(stream).infolist() if opening.startswith(b"PK\x03\x04") else []
             check_bytes(path, sum(member.file_size for member in members))
             yield [member.filename for member in members]
-        except (Refusal, PermissionError):
+        except Refusal, PermissionError:
             raise
         except Exception as error:  # decoders raise errors of every kind on damaged bytes
             raise Refusal(f"{path} is cut, corrupt, or not what its name says: {error}") from error

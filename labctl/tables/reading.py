@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,8 +23,6 @@ _QUOTES_CLOSE = re.compile(r"""(?:[^"]*+(?<![^\s,;|"])"[^"]*+")*+[^"]*+""")
 _BEFORE_REMARK = re.compile(r"^([-+\d.,;:/eE\s]*+)(?<=\s)# (?=.*[^\W\d])[^\t]*$")
 _ARFF_NAME = re.compile(r"""(?im)^\s*@attribute\s+(?:['"](.*?)['"]|([^\s{]+))""")
 _SINGLE_QUOTED = re.compile(r"(?<![^,\t]) *'((?:[^'\\]|\\.)*)' *(?![^,\t])")
-# From 3.1 on, pandas always reads numbers exactly.
-_EXACT: dict[str, Any] = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 
 
 def read_table(path: str | Path) -> DataTable:
@@ -146,6 +143,5 @@ def _parse(lines: list[str], shape: RowShape, width: int) -> tuple[list[np.ndarr
         dtype={str(n): object for n in range(width) if str(n) not in measured},
         keep_default_na=False,
         na_values={name: [*TEXT_GAPS] for name in measured},
-        **_EXACT,
     )
     return [column.to_numpy() for _, column in frame.items()], marks

@@ -36,7 +36,7 @@ class ColumnNumbers:
 
 @dataclass(eq=False)
 class Column:
-    table: "DataTable" = field(repr=False)
+    table: DataTable = field(repr=False)
     position: int  # from 0
     header: str  # empty if it has none
     cells: np.ndarray = field(repr=False)  # numbers, or text
@@ -85,7 +85,7 @@ class Column:
         wrong = np.flatnonzero(self.parsed.wrong)
         if np.sum(~np.isnan(self.parsed.values)) > len(wrong):
             return True
-        cells = [self.text(row) for row in wrong[:100]]
+        cells = [self.text(row) for row in wrong[:100].tolist()]
         return 2 * sum(is_number(cell) and bool(re.search("[,. ]", cell)) for cell in cells) > len(cells)
 
     def text(self, row: int) -> str:

@@ -3,7 +3,6 @@
 import copy
 import warnings
 from collections.abc import Collection
-from typing import TypeVar
 
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
@@ -13,8 +12,6 @@ from labctl.bench.surrogate import FastModel
 from labctl.torch.layers import OpticalConv2d, OpticalLinear, OpticalModule
 from labctl.torch.link import BenchLink
 from labctl_drivers.errors import Refusal
-
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 OPTICAL_CLASSES: dict[type[nn.Module], type[OpticalModule]] = {
     nn.Linear: OpticalLinear,
@@ -33,7 +30,9 @@ OTHER_PRODUCTS = (
 )
 
 
-def convert(model: ModuleT, bench: Bench | FastModel, *, exclude: Collection[str] = ()) -> ModuleT:
+def convert[ModuleT: nn.Module](
+    model: ModuleT, bench: Bench | FastModel, *, exclude: Collection[str] = ()
+) -> ModuleT:
     """Copy a model, with its `Linear` and `Conv2d` layers running on a bench.
 
     The copy has the same `state_dict`, and the original is left as it was. A warning names any other layer
@@ -90,7 +89,7 @@ def _leave_fused_path(module: nn.Module) -> None:
         module.use_nested_tensor = False
 
 
-def use_bench(model: ModuleT, bench: Bench | FastModel) -> ModuleT:
+def use_bench[ModuleT: nn.Module](model: ModuleT, bench: Bench | FastModel) -> ModuleT:
     """Run a model's optical layers on another bench or fast model from now on, and count frames from 0.
 
     The model is changed in place, so its optimiser carries on. It is also returned.

@@ -69,7 +69,7 @@ class BenchLink:
         thresholds = -_array("biases", bias)[0]
         with self._counted() as bench:
             # A panel shows 0 to 1, so any wider range of inputs is folded into the weights and thresholds.
-            low = 0.0 if bench.scheme(folded=True).encoding == "signed" else min(rows.min(), 0.0)
+            low = 0.0 if bench.scheme(folded=True).encoding == "signed" else float(rows.min(initial=0))
             span = max(float(abs(rows - low).max()), 1.0)
             measured = bench.layer(
                 weights * span, thresholds - low * weights.sum(axis=1), (rows - low) / span

@@ -14,13 +14,13 @@ from labctl_drivers.devices import (
     Panel,
     PanelImage,
     PowerMeter,
-    SettingsT,
     Shutter,
     Source,
 )
 from labctl_drivers.errors import DeviceFault, PassingFault
 from labctl_drivers.settings import (
     CameraSettings,
+    DeviceSettings,
     PanelSettings,
     PowerMeterSettings,
     ShutterSettings,
@@ -33,7 +33,7 @@ from labctl_sim.world import World
 LINK_FAULTS = {"timeout": "no reply in time", "garbled": "a garbled reply", "disconnect": "connection lost"}
 
 
-class Simulated(Device[SettingsT]):
+class Simulated[SettingsT: DeviceSettings](Device[SettingsT]):
     def __init__(self, settings: SettingsT, world: World, role: str) -> None:
         super().__init__(settings, world.clock, role)
         self.world = world

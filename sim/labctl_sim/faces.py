@@ -39,7 +39,7 @@ class PanelFace:
         self._steps_per_level = None
         if kind != "dmd" and (panels.curve_variation or self._pull is not None):
             field = draws.smooth_image(shape, rng)
-            field *= panels.curve_variation / max(np.abs(field).max(), 1e-9)
+            field *= panels.curve_variation / np.abs(field).max(initial=1e-9)
             self._steps_per_level = STEPS_PER_LEVEL * (1 + field)
             levels = np.arange(2 * 256 * STEPS_PER_LEVEL) / STEPS_PER_LEVEL
             self._fine_curve = np.interp(levels, np.arange(256), self.curve).astype(np.float32)

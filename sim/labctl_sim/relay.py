@@ -74,7 +74,7 @@ class InputRelay:
             fields = [places - middle for places in corners]
         else:
             if self.copy_errors_px is None:
-                field = np.moveaxis(np.indices((height, width)), 0, -1) - middle
+                field: Floats = np.moveaxis(np.indices((height, width)), 0, -1) - middle
             else:
                 field = self.array.from_own_centre(self.copy_errors_px)
             fields = [field[rows] for rows in bands]

@@ -27,7 +27,7 @@ def draw_orientation(physics: CameraPhysics, rng: np.random.Generator) -> Floats
     """The matrix that mirrors and rotates rows of (y, x) on their way to a camera."""
     flips, angle_deg = rng.choice([-1, 1], 2), -rng.uniform(-1, 1) * physics.max_rotation_deg
     mirrored = flips[0] != flips[1] if physics.mirrored is None else physics.mirrored
-    upright = flips[0]
+    upright = int(flips[0])
     if physics.rotation_deg is not None:
         upright, angle_deg = 1, physics.rotation_deg
     return np.asarray(np.diag([upright, -upright if mirrored else upright]) @ turn(angle_deg))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,6 @@ from labctl_sim.lattice import TrueArray, turn
 from labctl_sim.physics import Physics
 from labctl_sim.sensor import Sensor, draw_orientation
 
-ScalarT = TypeVar("ScalarT", bound=np.generic)
 MARGIN_PITCHES = (3.1, 3.8)
 """The sensor's height and width that are left over around the spots' centres."""
 
@@ -108,7 +106,7 @@ class SpotSensor(Sensor):
         if self._veil is None and not (self._overlap or self.physics.black_wander):
             # Only the windows hold light, so the rest of the image comes ready-made.
             return self._paste(self._read(windows, 0.0, rng), self._dark_image(rng))
-        whole = np.zeros(self.shape, np.float32)
+        whole: Floats = np.zeros(self.shape, np.float32)
         if self._overlap:
             np.add.at(whole.reshape(-1), self._pixels, windows.reshape(-1))
         else:
@@ -117,7 +115,9 @@ class SpotSensor(Sensor):
             whole = self._veiled(whole, counts @ self._veil)
         return self._read(whole, black_shift, rng)
 
-    def _paste(self, windows: NDArray[ScalarT], image: NDArray[ScalarT]) -> NDArray[ScalarT]:
+    def _paste[ScalarT: np.generic](
+        self, windows: NDArray[ScalarT], image: NDArray[ScalarT]
+    ) -> NDArray[ScalarT]:
         """Each line of a window is copied as a single item."""
         side, starts = self.spots.shape[1], self.corners @ (self.shape[1], 1)
         line = np.dtype(f"V{side * image.itemsize}")

@@ -78,7 +78,7 @@ class SimulatedStage:
         rng = draws.generator(physics.seed, f"{roles.weight_panel} traits")
         leakage = physics.lenslets.leakage if shape else 0.0
         self.leak = NeighbourLeak(array, leakage, physics.lenslets.leakage_spread, rng)
-        y, x = (array.places / max(np.abs(array.places).max(), 1)).T
+        y, x = (array.places / np.abs(array.places).max(initial=1)).T
         self._write_drift, self._read_drift = (
             0.9 * draws.smooth_field(y, x, rng) + 0.45 * rng.standard_normal(array.count) for _ in range(2)
         )

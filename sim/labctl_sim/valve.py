@@ -114,6 +114,6 @@ def _lag(state: Floats, targets: Floats, edges_s: Floats, time_constant_s: float
     # At each edge, it is behind its target by what is left of every jump that the target has made so far.
     jumps = np.concatenate([state[None], targets[:-1]]) - targets
     ages = (edges_s[:, None] - edges_s[:-1]) / time_constant_s
-    behind = (np.exp(-np.minimum(np.abs(ages), 100)) * (ages >= 0)) @ jumps
+    behind = (np.exp(-np.abs(ages).clip(max=100)) * (ages >= 0)) @ jumps
     lengths = ages.diagonal(-1)[:, None]
     return targets[-1] + behind[-1], targets - np.expm1(-lengths) / lengths * behind[:-1]

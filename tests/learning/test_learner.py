@@ -64,7 +64,7 @@ def test_snapshots_never_change():
 def test_readout_moves_only_the_last_layer():
     learner = Learner("readout", (5, 4, 4, 3), ShiftedSigmoid(), INPUTS, 0)
     before, after = learner.network, advance(learner, 5).network
-    assert list(map(np.array_equal, before.weights, after.weights)) == [True, True, False]
+    assert list(map(np.array_equal, before.weights, after.weights, strict=True)) == [True, True, False]
 
 
 def test_fine_tuning_starts_from_the_given_weights_and_moves_gently():

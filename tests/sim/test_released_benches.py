@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
 
@@ -33,10 +32,7 @@ def test_a_seed_draws_the_bench_that_it_always_drew(name, seed):
     truth += [stage.alive, sensor.centres_px.ravel(), sensor.hot_pixels]
     digests = [np.cos(np.arange(len(part)) ** 2) @ part for part in truth]
     assert file.fingerprint({}) == RELEASED[name, seed][0]
-    light, *parts = RELEASED[name, seed][1]
-    assert digests[1:] == pytest.approx(parts, rel=1e-5, abs=1e-4)
-    # OpenCV 4 warps an image in steps of 1/32 of a pixel, and 5 does not round.
-    assert digests[0] == pytest.approx(light, abs=0.01 if cv2.__version__.startswith("4.") else 1e-4)
+    assert digests == pytest.approx(RELEASED[name, seed][1], rel=1e-5, abs=1e-4)
 
 
 def test_a_snapshot_of_the_first_format_carries_on():

@@ -53,7 +53,7 @@ def test_a_run_broken_again_and_again_ends_like_an_unbroken_one(tiny_bench, tmp_
         try:
             broken = labctl.resume(tmp_path / "broken", watchers=[Crash(9 + breaks, polite=breaks % 3 == 0)])
             break
-        except (SystemExit, Stopped):
+        except SystemExit, Stopped:
             continue
     assert breaks > 2
     for key in ("weights_sha256", "frames", "test_error_percent", "train_error_percent", "retries"):

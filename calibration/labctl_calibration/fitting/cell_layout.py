@@ -32,7 +32,7 @@ class CellTemplate:
         first = np.rint(centres_px + self.offsets_px[0] - self.cell_px / 2)
         return np.asarray(first[:, None] + np.rint(self.offsets_px - self.offsets_px[0]), np.intp)
 
-    def only(self, cells: Flags | Ints) -> "CellTemplate":
+    def only(self, cells: Flags | Ints) -> CellTemplate:
         places = self.places[cells]
         return CellTemplate(
             places - places.min(axis=0, initial=2**30), self.offsets_px[cells], self.cell_px, self.guard_px

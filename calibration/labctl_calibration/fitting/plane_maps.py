@@ -37,7 +37,7 @@ class PlaneMap:
             [powers[0] @ self.coefficients[..., axis] @ powers[1].T for axis in (0, 1)], np.float32
         )
 
-    def moved(self, shift: Floats) -> "PlaneMap":
+    def moved(self, shift: Floats) -> PlaneMap:
         """The same map, with every image shifted."""
         coefficients = self.coefficients.copy()
         coefficients[0, 0] += shift

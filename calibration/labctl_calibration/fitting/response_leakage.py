@@ -50,7 +50,9 @@ def fit_leakage(
     """
     x, y = x[:: len(x) // MAX_ROWS + 1], y[:: len(x) // MAX_ROWS + 1]
     measured = ~np.isnan(x + y)
-    neighbours = min(x.shape[1] - 1, MAX_NEIGHBOURS, (measured.sum(axis=0).min() - 30) // ROWS_PER_NEIGHBOUR)
+    neighbours = min(
+        x.shape[1] - 1, MAX_NEIGHBOURS, int(measured.sum(axis=0).min() - 30) // ROWS_PER_NEIGHBOUR
+    )
     if neighbours < 1 and near is None:
         return None
     # A row with a gap in another neuron's input still says something about this one.
@@ -131,7 +133,7 @@ def _fit_neuron(
         weighted = design.T * weights
         penalty = linalg.block_diag(bends, np.eye(design.shape[1] - len(bends)))
         fitted, _ = solve_penalised(
-            weighted @ design, weighted @ target, float(weights @ target**2), weights.sum(), penalty
+            weighted @ design, weighted @ target, float(weights @ target**2), float(weights.sum()), penalty
         )
         residuals = target - design @ fitted
         own, after, change = np.split(fitted, [len(bends), len(bends) + count])

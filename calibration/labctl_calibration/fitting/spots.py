@@ -144,7 +144,7 @@ def _peaks_by_scale(image: Floats) -> Iterator[_Peaks]:
     while min(image.shape) >= 8:
         for sigma in (1.0, 2.0, 2.8) if step == 1 else (2.0, 2.8):
             band = cv2.GaussianBlur(image, (0, 0), sigma) - cv2.GaussianBlur(image, (0, 0), 1.6 * sigma)
-            points, heights = _peaks(band, sigma, floor)
+            points, heights = _peaks(np.asarray(band, np.float32), sigma, floor)
             yield _Peaks(points * step, heights, sigma * step)
         image, step = np.asarray(cv2.pyrDown(image), np.float32), 2 * step
 

@@ -25,7 +25,7 @@ class Rows:
         return len(self.weights)
 
     @classmethod
-    def even(cls, count: int) -> "Rows":
+    def even(cls, count: int) -> Rows:
         """Plain light, with a product of 1."""
         return cls(np.ones((count, 1)), np.ones((count, 1)))
 

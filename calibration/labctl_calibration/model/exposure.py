@@ -18,7 +18,7 @@ class PowerLadder:
     set_mw: Floats
     actual_mw: Floats
 
-    def up_to(self, most_mw: float) -> "PowerLadder":
+    def up_to(self, most_mw: float) -> PowerLadder:
         steps = max(int(np.searchsorted(self.set_mw, most_mw, "right")), 1)
         return PowerLadder(self.set_mw[:steps], self.actual_mw[:steps])
 
@@ -38,7 +38,7 @@ class ExposureSolver:
     period_s: float = 0.0
     """If the light ripples, exposures are multiples of this."""
 
-    def preferring(self, exposure_s: float) -> "ExposureSolver":
+    def preferring(self, exposure_s: float) -> ExposureSolver:
         return replace(self, preferred_s=exposure_s)
 
     @property

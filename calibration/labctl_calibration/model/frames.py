@@ -120,7 +120,7 @@ class FrameCodec:
         signs = np.append(self.detection.reference_weights(len(references) - 1), 0.0)
         lit = Rows(signs[:, None] * np.where(inputs < 0, -1.0, 1.0), inputs.repeat(len(signs), axis=0))
         places = np.split(neurons, np.cumsum([len(rows) for rows in work])[:-1])
-        patterns = map(self.encoder.pattern, [*places, references], [*work, lit])
+        patterns = map(self.encoder.pattern, [*places, references], [*work, lit], strict=True)
         return joined(list(patterns)), signs * np.abs(inputs).sum()
 
     def with_work(self, plan: FramePlan, work: Sequence[Rows]) -> FramePlan:

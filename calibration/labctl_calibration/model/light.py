@@ -21,7 +21,7 @@ class Leakage:
         return np.asarray(own + own @ self.matrix.T)
 
     def unmix(self, readings: Floats) -> Floats:
-        return readings @ self._inverse.T
+        return np.asarray(readings @ self._inverse.T)
 
     @property
     def typical(self) -> float:

@@ -49,7 +49,7 @@ class GreyCurve:
     """Through dark weights, an input cell of transmission t passes t + floor_bend·t·(1 − t)."""
 
     @classmethod
-    def everywhere(cls, mean: Floats) -> "GreyCurve":
+    def everywhere(cls, mean: Floats) -> GreyCurve:
         return cls(mean, np.zeros((2, 256)), np.zeros((0, 0)))
 
     def at(self, variation: Floats) -> Floats:

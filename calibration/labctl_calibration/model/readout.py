@@ -26,13 +26,13 @@ class Regions:
     def indices(self, shape: tuple[int, ...], hot: Ints) -> Ints:
         """(spots, pixels), flat. A hot pixel is read from one beside it."""
         points = np.rint(self.centres_px).astype(np.intp)[:, None] + self.offsets_px
-        indices = np.ravel_multi_index((points[..., 0], points[..., 1]), shape, mode="clip")
+        indices: Ints = np.ravel_multi_index((points[..., 0], points[..., 1]), shape, mode="clip")
         for step in (1, shape[1], -2):
             is_hot = np.isin(indices, hot)
             indices[is_hot] = (indices[is_hot] + step) % (shape[0] * shape[1])
         return indices
 
-    def moved(self, shift_px: Ints) -> "Regions":
+    def moved(self, shift_px: Ints) -> Regions:
         return replace(self, centres_px=self.centres_px + shift_px)
 
 

@@ -54,7 +54,7 @@ class Settling:
         return {}
 
     @cached_property
-    def _relaxed(self) -> dict[float, "Settling"]:
+    def _relaxed(self) -> dict[float, Settling]:
         return {}
 
     def _modes_at(self, ages_s: Floats) -> Floats:
@@ -68,7 +68,7 @@ class Settling:
         weights = np.linalg.solve(np.eye(len(ages_s)) + modes.T @ modes, np.ones(len(ages_s)))
         return weights / weights.sum(), float(weights.sum() ** -0.5)
 
-    def relaxed(self, factor: float) -> "Settling":
+    def relaxed(self, factor: float) -> Settling:
         """For frames that can bear so many times the error."""
         if factor not in self._relaxed:
             self._relaxed[factor] = replace(self, goal=factor * self.goal)

@@ -49,7 +49,7 @@ def measure(context: CalibrationContext) -> Raw:
         context.cell_scene(np.where(held[:, None], cells, lit)) for lit in patterns.values()
     )
     dark = read_rested(np.zeros_like(held), 2)
-    raw = dict(zip(patterns, readings, strict=True)) | {"held": held, "none": dark.mean(axis=0)}
+    raw: Raw = dict(zip(patterns, readings, strict=True)) | {"held": held, "none": dark.mean(axis=0)}
     raw["lit"] = sparse_groups(geometry, NEAR_STRIDE)
     raw["groups"] = read(raw["lit"])
     # With half of the array lit, the other half shows what reaches further than the nearest neighbours.

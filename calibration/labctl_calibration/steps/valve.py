@@ -185,7 +185,7 @@ def _recovery_s(raw: Raw) -> float:
         return 0.0
     span = abs(raw["steps"][-1, 1] - raw["steps"][-1, 3])
     late = np.flatnonzero(np.abs(raw["recovery"][:-1] - raw["recovery"][-1]) > RECOVERED * span)
-    return RECOVERY_DELAYS_S[min(late[-1] + 1, len(RECOVERY_DELAYS_S) - 1)] if len(late) else 0.0
+    return RECOVERY_DELAYS_S[min(int(late[-1]) + 1, len(RECOVERY_DELAYS_S) - 1)] if len(late) else 0.0
 
 
 def _readings(raw: Raw, spots: Ints, references: Ints) -> tuple[Floats, Floats]:

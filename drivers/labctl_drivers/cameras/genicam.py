@@ -3,7 +3,7 @@
 import contextlib
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -37,9 +37,6 @@ class GenICamSettings(CameraSettings):
     timeout_s: float = Field(2.0, gt=0, le=60)
 
 
-GenICamT = TypeVar("GenICamT", bound=GenICamSettings)
-
-
 class FeatureRange(NamedTuple):
     least: float
     most: float
@@ -57,7 +54,7 @@ def cause_of(error: BaseException) -> str:
     return str(error).split(" : ")[0] or type(error).__name__
 
 
-class GenICamCamera(Camera[GenICamT]):
+class GenICamCamera[GenICamT: GenICamSettings](Camera[GenICamT]):
     """After any fault the camera is opened afresh, so a late image is never credited to the next trigger.
 
     A subclass supplies one library's way to reach the device, its features and its images.

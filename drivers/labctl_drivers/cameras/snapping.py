@@ -6,7 +6,7 @@ import threading
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -19,9 +19,6 @@ class SnapSettings(CameraSettings):
     bits: int | None = Field(None, ge=8, le=16)
     """If the library reports the word's size and not the sensor's."""
     timeout_s: float = Field(5.0, gt=0, le=60)
-
-
-SnapT = TypeVar("SnapT", bound=SnapSettings)
 
 
 class SnapSeries:
@@ -66,7 +63,7 @@ class SnapSeries:
         return not self._thread.is_alive()
 
 
-class SnapCamera(Camera[SnapT]):
+class SnapCamera[SnapT: SnapSettings](Camera[SnapT]):
     """After any fault the camera is opened afresh, so a late image is never credited to the next trigger."""
 
     advice: ClassVar[str]

@@ -3,14 +3,14 @@
 import contextlib
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple
 
 from pydantic import Field
 
 from labctl_drivers.clock import Clock
-from labctl_drivers.devices import Device, LightValve, SettingsT, Source, SourceT
+from labctl_drivers.devices import Device, LightValve, Source
 from labctl_drivers.errors import DeviceFault, Refusal
-from labctl_drivers.settings import ValveSettings
+from labctl_drivers.settings import DeviceSettings, SourceSettings, ValveSettings
 from labctl_drivers.transport.link import Link, agrees
 from labctl_drivers.transport.ports import PortSettings
 
@@ -31,7 +31,7 @@ def first_difference(readings: Iterable[Reading]) -> str | None:
     return None
 
 
-class Linked(Device[SettingsT]):
+class Linked[SettingsT: DeviceSettings](Device[SettingsT]):
     """A device with a `link`. Connecting changes nothing, and `make_safe` works without it."""
 
     dialect: ClassVar[type[Link]]
@@ -59,10 +59,7 @@ class AmplifiedSettings(ValveSettings):
     """Volts at the cell for each volt that the instrument gives a high-impedance load."""
 
 
-AmplifiedT = TypeVar("AmplifiedT", bound=AmplifiedSettings)
-
-
-class LinkedValve(Linked[AmplifiedT], LightValve[AmplifiedT]):
+class LinkedValve[AmplifiedT: AmplifiedSettings](Linked[AmplifiedT], LightValve[AmplifiedT]):
     """The output is on only after the whole waveform has been read back."""
 
     highest_vrms: ClassVar[float]
@@ -126,7 +123,7 @@ class LinkedValve(Linked[AmplifiedT], LightValve[AmplifiedT]):
         self.link.confirm("the output", self.is_on(), on)
 
 
-class LinkedSource(Linked[SourceT], Source[SourceT]):
+class LinkedSource[SourceT: SourceSettings](Linked[SourceT], Source[SourceT]):
     """Never comes on at whatever power its last user left."""
 
     _power_mw: float | None = None

@@ -2,13 +2,19 @@
 
 import sys
 
-from labctl_drivers.devices import Device, LightValve, PowerMeter, SettingsT, Shutter, Source, Switched
+from labctl_drivers.devices import Device, LightValve, PowerMeter, Shutter, Source, Switched
 from labctl_drivers.errors import DeviceFault
-from labctl_drivers.settings import PowerMeterSettings, ShutterSettings, SourceSettings, ValveSettings
+from labctl_drivers.settings import (
+    DeviceSettings,
+    PowerMeterSettings,
+    ShutterSettings,
+    SourceSettings,
+    ValveSettings,
+)
 from labctl_drivers.transport.link import number
 
 
-class Manual(Device[SettingsT]):
+class Manual[SettingsT: DeviceSettings](Device[SettingsT]):
     manual = True
 
     def connect(self) -> str:
@@ -25,7 +31,7 @@ class Manual(Device[SettingsT]):
         return answer.strip()
 
 
-class ManualSwitch(Manual[SettingsT], Switched[SettingsT]):
+class ManualSwitch[SettingsT: DeviceSettings](Manual[SettingsT], Switched[SettingsT]):
     requests = ("switch it off", "switch it on")
     _on: bool | None = None
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from labctl_drivers.instruments.linked import LinkedValve, Reading
 from labctl_drivers.instruments.scpi_generators import GENERATOR_HIGHEST_VRMS, GeneratorSettings
 from labctl_drivers.transport.dialects import ScpiLink
-from labctl_drivers.transport.link import T, flag, number
+from labctl_drivers.transport.link import flag, number
 
 MODULATIONS = ("MDWV", "SWWV", "BTWV")
 
@@ -32,7 +32,7 @@ class SiglentSDG(LinkedValve[GeneratorSettings]):
     def _tell(self, command: str) -> None:
         self.link.tell(f"C{self.settings.channel}:{command}")
 
-    def _ask(self, header: str, pick: Callable[[dict[str, str]], T]) -> T:
+    def _ask[T](self, header: str, pick: Callable[[dict[str, str]], T]) -> T:
         """Replies are key,value pairs after an optional header; that of `OUTP` starts with a bare state."""
 
         def parse(reply: str) -> T:

@@ -6,12 +6,11 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from labctl_drivers.errors import DeviceFault, PassingFault
 from labctl_drivers.transport.ports import Port, PortSettings
 
-T = TypeVar("T")
 log = logging.getLogger("labctl.link")
 
 
@@ -61,7 +60,7 @@ class Link(ABC):
         with self._exchange(self.greeting[-1]):
             return self._identity
 
-    def ask(self, query: str, parse: Callable[[str], T], extra_s: float = 0.0) -> T:
+    def ask[T](self, query: str, parse: Callable[[str], T], extra_s: float = 0.0) -> T:
         """A query changes nothing, so a link that was working puts it once more before it gives up.
 
         Without that, a call that reads back thirty settings would seldom get through a noisy line.
@@ -73,7 +72,7 @@ class Link(ABC):
                 log.info("asking again: %s", fault)
         return self._round_trip(query, parse, extra_s)
 
-    def _round_trip(self, command: str, parse: Callable[[str], T], extra_s: float = 0.0) -> T:
+    def _round_trip[T](self, command: str, parse: Callable[[str], T], extra_s: float = 0.0) -> T:
         with self._exchange(command):
             self._write(command)
             lines = self._read_reply(self.settings.timeout_s + extra_s)
@@ -81,7 +80,7 @@ class Link(ABC):
                 if not all(map(_is_text, lines)):
                     raise ValueError
                 return parse(self._value(command, lines))
-            except (ValueError, LookupError):
+            except ValueError, LookupError:
                 raise PassingFault(f"{self.role}: garbled reply {lines!a:.80} to {command!r}") from None
 
     def tell(self, command: str) -> None:
