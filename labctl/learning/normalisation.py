@@ -39,4 +39,5 @@ def nearest_within_limit(weights: Floats, neuron: Neuron) -> Floats:
     largest_first = np.sort(sizes, axis=-1)[..., ::-1]
     cuts = (largest_first.cumsum(axis=-1) - limit) / np.arange(1, sizes.shape[-1] + 1)
     cut = np.maximum(cuts.max(axis=-1, keepdims=True), 0.0)
-    return np.asarray(np.copysign(np.maximum(sizes - cut, 0.0), weights))
+    kept = np.maximum(sizes - cut, 0.0)
+    return np.asarray(np.copysign(kept, weights))

@@ -89,7 +89,8 @@ class ValveCrystal:
         if physics.hysteresis:
             sums, highest = sums * (1 - physics.hysteresis), sums * (1 + physics.hysteresis)
             for index, high in enumerate(highest):
-                sums[index] = self.latch = np.minimum(np.maximum(self.latch, sums[index]), high)
+                pushed_up = np.maximum(self.latch, sums[index])
+                sums[index] = self.latch = np.minimum(pushed_up, high)
         targets = self.steady_output(sums, *drive)
         self.output, means = _lag(self.output, targets, edges_s, physics.time_constant_s)
         if physics.tail_share:

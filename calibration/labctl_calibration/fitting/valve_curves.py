@@ -53,7 +53,8 @@ def fit_curves(guess: PooledCurve, light: Floats, outputs: Floats, hysteresis: f
     own = np.maximum.accumulate(pooled.curve(fine) + departures, axis=1)
     reach = np.minimum(sums[-1] / stretch, light.max(axis=0) / pooled.scale)
     ends = np.array([np.interp([0, end], fine, curve) for end, curve in zip(reach, own, strict=True)])
-    low, span = ends[:, 0], np.maximum(ends[:, 1] - ends[:, 0], 1e-3) / wanted[-1]
+    low, high = ends.T
+    span = (high - low).clip(min=1e-3) / wanted[-1]
     places = np.array(
         [np.interp(wanted, curve, fine) for curve in (own - low[:, None]) / span[:, None] + 1e-9 * fine]
     )

@@ -79,7 +79,8 @@ def fit(raw: Raw, calibration: StageCalibration) -> CellLight:
     live = np.flatnonzero(shares > least * np.quantile(shares, 0.75))
     evenness = gains[:, live].min(axis=1) / np.median(gains[:, live], axis=1)
     usable = whole & (evenness > LEAST_EVENNESS * np.median(evenness[whole]))
-    usable &= np.abs(np.log(total / np.median(total[whole]))) < np.log(3)
+    brightness = total / np.median(total[whole])
+    usable &= (brightness > 1 / 3) & (brightness < 3)
     if usable.sum() <= calibration.devices.reference_count(int(usable.sum())):
         raise DeviceFault(
             f"only {usable.sum()} neurons are usable: check the focus and the alignment with `labctl align`"
